@@ -1,0 +1,1 @@
+"""Ask a language model what it knows."""

@@ -1,0 +1,1 @@
+"""Users' tables, treebanks and chats, and the bundled examples."""

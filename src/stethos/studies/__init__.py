@@ -1,0 +1,1 @@
+"""One folder per question: its procedure, its result and its figures."""

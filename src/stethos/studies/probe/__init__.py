@@ -1,0 +1,1 @@
+"""Does the model represent this label, and where?"""
