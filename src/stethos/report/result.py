@@ -1,10 +1,22 @@
 """What every study returns."""
 
-from typing import Any
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 
-FORMAT = 1
+from stethos.notices import printable
+from stethos.report import html
+from stethos.report.blocks import Block, Report
+from stethos.report.command import repeat_command
+from stethos.report.export import figure_files, figure_formats
+from stethos.report.folder import FORMAT, PAGE, RESULT, Folder, write_folder
+from stethos.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Record(BaseModel):
@@ -30,8 +42,97 @@ class Provenance(Record):
 
 
 class Result(Record):
+    """A study's result defines `blocks` and `records`, and inherits every way of being shown."""
+
     format: int = FORMAT
     study: str
     verdict: Verdict
     notes: list[str] = []  # what a reader should know: rows truncated, conflicting labels...
     provenance: Provenance
+
+    def blocks(self) -> Iterable[Block]:
+        """What is shown between the verdict and the notes."""
+        return ()
+
+    def records(self) -> Iterable[Record]:
+        """The rows of `to_frame`."""
+        return ()
+
+    def title(self) -> str:
+        return f"{self.study.capitalize()} of {self.provenance.model}"
+
+    def arguments(self) -> dict[str, str]:
+        """The study's positional arguments, by name."""
+        return {"model": self.provenance.model, "data": self.provenance.data}
+
+    def attachments(self) -> dict[str, bytes]:
+        """Further files to save beside the result, by name."""
+        return {}
+
+    def report(self) -> Report:
+        source = self.provenance
+        record = {
+            "Model": source.model,
+            "Weights fingerprint": source.fingerprint,
+            "Data": source.data,
+            "Data hash": source.data_hash,
+            "Versions": ", ".join(f"{name} {number}" for name, number in source.versions.items()),
+        }
+        return Report(
+            title=self.title(),
+            verdict_code=self.verdict.code,
+            verdict_text=self.verdict.text,
+            blocks=list(self.blocks()),
+            notes=self.notes,
+            command=repeat_command(self.study, self.arguments(), source.settings),
+            record={name: value for name, value in record.items() if value},
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The content of `result.json`."""
+        return self.model_dump(mode="json")
+
+    def to_json(self) -> str:
+        """The text of `result.json`."""
+        return json.dumps(self.to_dict(), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The main table. An estimate takes three columns: `name`, `name_low` and `name_high`."""
+        import pandas as pd
+
+        return pd.DataFrame([dict(_columns(record)) for record in self.records()])
+
+    def save(self, dir: Folder, figures: str | Iterable[str] = ()) -> Path:
+        """Write `result.json`, `report.html`, and each chart as "svg", "png" or "pdf" if asked."""
+        formats = figure_formats(figures)
+        report = self.report()
+        files = self.attachments() | figure_files(report, formats)
+        files[PAGE] = html.page(report).encode()
+        # Last, so that a new result never lies beside an old attachment.
+        files[RESULT] = self.to_json().encode(errors="backslashreplace")
+        return write_folder(dir, files)
+
+    def _repr_html_(self) -> str:
+        return html.notebook_view(self.report())
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(repr(self))
+
+    def __repr__(self) -> str:
+        return printable(f"<{type(self).__name__} {self.verdict.code}: {self.verdict.text}>")
+
+    def __str__(self) -> str:
+        return printable(self.verdict.text)
+
+
+def _columns(record: Record) -> Iterator[tuple[str, Any]]:
+    # Plain fields first: they say which row this is.
+    for name, value in sorted(record, key=lambda field: not isinstance(field[1], int | str)):
+        if isinstance(value, Estimate):
+            yield from {
+                name: value.value,
+                f"{name}_low": value.low,
+                f"{name}_high": value.high,
+            }.items()
+        elif value is not None:
+            yield name, value

@@ -1,9 +1,12 @@
 """The result of `probe`."""
 
+from collections.abc import Iterator
 from typing import Literal
 
+from stethos.report.blocks import Block
 from stethos.report.result import Record, Result
 from stethos.stats.estimate import Estimate
+from stethos.studies.probe.figures import probe_blocks
 
 
 class Scores(Record):
@@ -90,7 +93,7 @@ class View(Record):
 
 
 class ProbeResult(ControlledScores, Result):
-    """The headline scores are nested: each row is scored by a layer and penalty chosen without it."""
+    """Headline scores are nested: a row is scored by a layer and penalty chosen without it."""
 
     study: Literal["probe"] = "probe"
     label: str
@@ -110,3 +113,12 @@ class ProbeResult(ControlledScores, Result):
     learning_curve: LearningCurve | None = None
     mistakes: list[Mistake]
     view: View
+
+    def title(self) -> str:
+        return f"Probing {self.provenance.model} for “{self.label}” in {self.provenance.data}"
+
+    def blocks(self) -> Iterator[Block]:
+        return probe_blocks(self)
+
+    def records(self) -> list[LayerScores]:
+        return self.layers

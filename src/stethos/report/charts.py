@@ -1,0 +1,312 @@
+"""The plots that studies share, as Vega-Lite specifications.
+
+They are plain dicts, since importing Altair takes longer than writing a whole report. Users' text
+enters only as data, never as a field name or in an expression: categories are numbered, and their
+names are looked up in a parameter. Each mark's tooltip is the text in its `tip` field.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Any, TypeVar
+
+from stethos.notices import printable
+from stethos.report.blocks import Plot, Slider, written
+from stethos.stats.estimate import Estimate
+
+Spec = dict[str, Any]
+Value = Estimate | float | None
+T = TypeVar("T")
+
+# Okabe and Ito's palette for colour-blind readers, less its yellow, which is faint on white.
+# Seven colours against six shapes give 42 different marks.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#222222")
+SHAPES = ("circle", "triangle-up", "square", "diamond", "cross", "triangle-down")
+DASHES = ([7, 4], [2, 3], [9, 3, 2, 3], [12, 4])
+INK, GREY, FAINT = "#1f2933", "#66707a", "#e7eaee"
+WIDTH = 640  # of an exported figure; on the page, a plot takes the width it is given
+LONGEST_TIP = 600
+
+_FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
+_LETTERING = {"labelFontSize": 12, "titleFontSize": 12, "labelColor": INK, "titleColor": INK}
+_STYLE = {
+    "font": _FONT,
+    "aria": False,  # Vega-Lite would build each mark's description as an expression of titles
+    "view": {"stroke": None},
+    "axis": {
+        **_LETTERING,
+        "titleFontWeight": "normal",
+        "titlePadding": 10,
+        "domainColor": "#b6bec7",
+        "tickColor": "#b6bec7",
+        "gridColor": "#eef0f3",
+    },
+    "legend": {**_LETTERING, "titleFontWeight": "normal", "orient": "top", "offset": 14},
+    "text": {"fontSize": 11, "color": GREY},
+}
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One value for each x. An estimate is drawn with its band; None leaves a gap."""
+
+    name: str
+    values: Sequence[Value]
+    control: bool = False  # drawn in grey
+
+
+def curves(
+    xs: Sequence[float],
+    lines: Sequence[Curve],
+    *,
+    x_title: str,
+    y_title: str,
+    levels: Mapping[str, Value] | None = None,
+    marks: Mapping[str, float] | None = None,
+    log_x: bool = False,
+) -> Plot:
+    """Curves over layers, or any other x, with named horizontal `levels` and vertical `marks`.
+
+    An x at which no curve has a value is marked as undefined.
+    """
+    known_levels = {name: level for name, level in (levels or {}).items() if level is not None}
+    names = [line.name for line in lines] + list(known_levels)
+    palette = cycle(COLOURS)
+    colours = [GREY if line.control else next(palette) for line in lines]
+    colours += islice(palette, len(known_levels))
+    dashes = [[1, 0]] * len(lines) + _repeated(DASHES, len(known_levels))
+
+    points = [
+        {"x": x, "key": key, **_bounds(value), "tip": _tip(f"{x_title} {x:g}", line.name, value)}
+        for key, line in enumerate(lines)
+        for x, value in zip(xs, line.values, strict=True)
+    ]
+    rules = [
+        {"key": key, **_bounds(level), "tip": f"{name}: {written(level)}"}
+        for key, (name, level) in enumerate(known_levels.items(), len(lines))
+    ]
+    gaps = [{"x": x} for i, x in enumerate(xs) if all(line.values[i] is None for line in lines)]
+    flags = [{"x": x, "name": printable(name)} for name, x in (marks or {}).items()]
+
+    x = _quantity("x", x_title, type="log" if log_x else "linear", nice=False, padding=14)
+    x["axis"] = {"grid": False, "labelOverlap": True, "labelSeparation": 6, "labelFlush": False}
+    if log_x or len(xs) <= 16:
+        x["axis"] |= {"values": list(xs), "format": ",~r"}
+    y = _quantity("value", y_title, padding=8)
+    y["axis"] = {"tickCount": 6}
+    legend = _legend(names, symbolType="stroke", symbolStrokeWidth=2.5, symbolSize=500)
+    colour = _category(colours, legend)
+    stroke = {"y": y, "color": colour, "strokeDash": _category(dashes, legend)}
+    band = {"x": x, "y": y | {"field": "low"}, "y2": {"field": "high"}}
+    plain_colour = {"fill": _category(colours, None)}
+    top: Spec = {"y": {"value": 0}}
+    layers = [
+        _layer(gaps, "rule", {"x": x}, color=FAINT, strokeWidth=16),
+        _layer(gaps, "text", {"x": x, **top}, text="undefined", angle=270, align="right", dx=-6),
+        _layer(flags, "rule", {"x": x}, color="#b6bec7"),
+        _layer(flags, "text", {"x": x, **top, "text": {"field": "name"}}, dy=-7),
+        _layer(points, "area", band | plain_colour, opacity=0.16),
+        _layer(rules, "rule", stroke, strokeWidth=1.75),
+        _layer(points, "line", {"x": x, **stroke}, strokeWidth=2),
+        _layer(points, "circle", {"x": x, "y": y} | plain_colour, size=_dot(len(xs)), opacity=1),
+        # Unseen and large, so that a point is easy to hover over.
+        _layer(points, "circle", {"x": x, "y": y}, size=300, opacity=0),
+    ]
+    if len(xs) - len(gaps) == 1:  # a band needs two points
+        layers.append(_layer(points, "rule", band, color=GREY))
+    return Plot(_spec(layers, height=280, names=_labels(names)))
+
+
+def heat_map(
+    cells: Sequence[Sequence[Value]],
+    *,
+    rows: Sequence[str],
+    columns: Sequence[str],
+    row_title: str,
+    column_title: str,
+    value_title: str,
+    diverging: tuple[float, float] | None = None,
+) -> Plot:
+    """A matrix in colour. With `diverging`, that range is shown in two hues that meet halfway."""
+    data = [
+        {
+            "row": i,
+            "column": j,
+            **_bounds(value),
+            "tip": _tip(f"{row_title} {row}\n{column_title} {column}", value_title, value),
+        }
+        for i, (row, values) in enumerate(zip(rows, cells, strict=True))
+        for j, (column, value) in enumerate(zip(columns, values, strict=True))
+    ]
+    known = [cell for cell in data if cell["value"] is not None]
+    missing = [cell for cell in data if cell["value"] is None]
+
+    x = _position("column", column_title, len(columns))
+    x["axis"]["labelAngle"] = 0 if max(map(len, columns)) <= 4 else -35
+    place = {"x": x, "y": _position("row", row_title, len(rows))}
+    scale: Spec = {"scheme": "viridis"}
+    if diverging:
+        scale = {"range": ["#b34d00", "#f7f7f7", "#005a8f"], "interpolate": "lab"}
+        scale["domain"] = [diverging[0], sum(diverging) / 2, diverging[1]]
+    colour = _quantity("value", value_title, **scale)
+    layers = [
+        _layer(known, "rect", place | {"color": colour}),
+        _layer(missing, "rect", place, color="white"),
+        _layer(missing, "text", place, text="×"),
+    ]
+    if len(rows) <= 16 and len(columns) <= 16:
+        ink = {"expr": "luminance(scale('color', datum.value)) > 0.22 ? 'black' : 'white'"}
+        fits = {"expr": "bandwidth('x') > 28 ? 1 : 0"}
+        number = {"text": {"field": "value", "format": ".2f"}}
+        layers.append(_layer(known, "text", place | number, color=ink, opacity=fits))
+    spec = _spec(
+        layers,
+        height=min(44 * len(rows), max(320, 12 * len(rows)), 640),
+        row_names=_labels(rows),
+        column_names=_labels(columns),
+    )
+    return Plot(spec)
+
+
+def scatter(
+    frames: Mapping[str, tuple[Sequence[float], Sequence[float]]],
+    *,
+    texts: Sequence[str],
+    labels: Sequence[str] | Sequence[float],
+    label_title: str,
+    x_title: str,
+    y_title: str,
+    slider_title: str,
+    start: str,
+    classes: Iterable[str] = (),
+) -> Plot:
+    """The same points in several frames of (xs, ys), with a slider that opens at `start`.
+
+    Points are coloured by label: by class, in the order of `classes`, or on a scale for numbers.
+    """
+    numeric = not any(isinstance(label, str) for label in labels)
+    present = dict.fromkeys([] if numeric else map(str, labels))
+    names = list(dict.fromkeys([name for name in classes if name in present]) | present)
+    keys = {name: key for key, name in enumerate(names)}
+    points = [
+        {
+            "xs": [_short(xs[i]) for xs, _ in frames.values()],
+            "ys": [_short(ys[i]) for _, ys in frames.values()],
+            "key": label if numeric else keys[str(label)],
+            "tip": f"{label_title}: {label}\n{clipped(text, LONGEST_TIP)}",
+        }
+        for i, (text, label) in enumerate(zip(texts, labels, strict=True))
+    ]
+    encoding = {
+        "x": _quantity("x", x_title, nice=False, padding=12) | {"axis": {"tickCount": 6}},
+        "y": _quantity("y", y_title, nice=False, padding=12) | {"axis": {"tickCount": 5}},
+    }
+    dots = _layer(points, "point", encoding, filled=True, size=48, opacity=0.75)
+    dots["name"] = "moving"  # the page's style sheet lets these glide from frame to frame
+    dots["transform"] = [{"calculate": f"datum.{axis}s[step]", "as": axis} for axis in "xy"]
+    if numeric:
+        dots["encoding"]["color"] = _quantity("key", label_title, scheme="viridis")
+    else:
+        legend = _legend(names, symbolOpacity=1, symbolLimit=len(COLOURS) * len(SHAPES))
+        dots["params"] = [
+            {"name": "picked", "select": {"type": "point", "fields": ["key"]}, "bind": "legend"}
+        ]
+        dots["encoding"] |= {
+            "color": _category(_repeated(COLOURS, len(names)), legend),
+            "shape": _category(_repeated(SHAPES, len(names)), legend),
+            "opacity": {"condition": {"param": "picked", "value": 0.75}, "value": 0.07},
+        }
+    slider = Slider(slider_title, list(frames), list(frames).index(start))
+    return Plot(_spec([dots], height=380, names=_labels(names), step=slider.start), slider)
+
+
+def clipped(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def _spec(layers: Sequence[Spec], *, height: int, **parameters: Any) -> Spec:
+    parameters["room"] = WIDTH  # the whole width, axes included; the page sets it
+    return {
+        "width": WIDTH,
+        "height": height,
+        "autosize": {"type": "fit-x", "contains": "padding"},
+        "params": [{"name": name, "value": value} for name, value in parameters.items()],
+        "layer": [layer for layer in layers if layer["data"]["values"]],
+        "config": _STYLE,
+    }
+
+
+def _layer(data: Sequence[Spec], mark: str, encoding: Spec, **style: Any) -> Spec:
+    if data and "tip" in data[0] and mark not in ("area", "line"):
+        encoding = encoding | {"tooltip": {"field": "tip"}}
+    return {"data": {"values": data}, "mark": {"type": mark, **style}, "encoding": encoding}
+
+
+def _quantity(field: str, title: str, **scale: Any) -> Spec:
+    scale = {"zero": False, **scale}
+    return {"field": field, "type": "quantitative", "title": printable(title), "scale": scale}
+
+
+def _category(looks: Sequence[Any], legend: Spec | None) -> Spec:
+    scale = {"domain": list(range(len(looks))), "range": looks}
+    return {"field": "key", "type": "nominal", "scale": scale, "legend": legend}
+
+
+def _position(field: str, title: str, count: int) -> Spec:
+    return {
+        "field": field,
+        "type": "ordinal",
+        "title": printable(title),
+        "scale": {"domain": list(range(count)), "paddingInner": 0.04 if count <= 16 else 0},
+        "axis": {
+            "labelExpr": f"{field}_names[datum.value]",
+            "labelLimit": {"expr": "room / 4"},
+            "labelOverlap": count > 16,
+            "labelSeparation": 4,
+            "labelPadding": 6,
+            "ticks": False,
+            "domain": False,
+        },
+    }
+
+
+def _legend(names: Sequence[str], **style: Any) -> Spec:
+    """A legend with as many columns as there is room for."""
+    entry = 45 + 6 * min(max(map(len, names)), 34)  # pixels, roughly
+    return {
+        "title": None,
+        "labelExpr": "names[datum.value]",
+        "labelLimit": 210,
+        "columns": {"expr": f"max(1, floor((room - 60) / {entry}))"},
+        "columnPadding": 16,
+        "rowPadding": 4,
+        **style,
+    }
+
+
+def _bounds(value: Value) -> Spec:
+    if isinstance(value, Estimate):
+        return value.model_dump()
+    return {"value": value, "low": value, "high": value}
+
+
+def _tip(place: str, name: str, value: Value) -> str:
+    return f"{place}\n{name}: {'undefined' if value is None else written(value)}"
+
+
+def _labels(names: Iterable[str]) -> list[str]:
+    """Control characters are spelled out, since an SVG file cannot hold them."""
+    return [printable(name) for name in names]
+
+
+def _repeated(looks: Sequence[T], count: int) -> list[T]:
+    return list(islice(cycle(looks), count))
+
+
+def _dot(count: int) -> int:
+    return 36 if count <= 33 else 12
+
+
+def _short(number: float) -> float:
+    """Five digits place a point exactly enough, and keep the page small."""
+    return float(f"{number:.5g}")

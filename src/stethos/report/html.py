@@ -1,0 +1,58 @@
+"""A report as one offline HTML file, and as a notebook cell."""
+
+import os
+from contextlib import suppress
+from html import escape
+from pathlib import Path
+
+from stethos.report.blocks import Report, value_and_interval
+from stethos.report.folder import PAGE_SIGNATURE, write_atomically
+
+_PAGE_FILES = Path(__file__).with_name("page")
+
+
+def page(report: Report) -> str:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE_FILES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    text = environment.get_template("report.html").render(
+        report=report,
+        blocks=[(type(block).__name__, block) for block in report.blocks_for("page")],
+        value_and_interval=value_and_interval,
+        signature=PAGE_SIGNATURE,
+        vega=_vega(),
+    )
+    return text.encode(errors="backslashreplace").decode()  # half an emoji is not UTF-8
+
+
+def notebook_view(report: Report) -> str:
+    """The page in a frame of its own, so that it shares no style or script with the notebook."""
+    return (
+        f'<iframe title="{escape(report.title)}" srcdoc="{escape(page(report))}" '
+        'style="width: 100%; height: 720px; border: 0; background: white"></iframe>'
+    )
+
+
+def _vega() -> str:
+    """The script that draws charts. Bundling it takes over a second, so it is kept on disk."""
+    import vl_convert
+    from platformdirs import user_cache_path
+
+    cache = Path(os.environ.get("STETHOS_CACHE") or user_cache_path("stethos")).expanduser()
+    kept = cache / f"vega-{vl_convert.__version__}.js"  # type: ignore[attr-defined]
+    with suppress(OSError, ValueError):
+        script = kept.read_bytes().decode()
+        if "window.vegaLite=" in script[-200:]:  # its last statement, so it is whole
+            return script
+    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    with suppress(OSError):  # without a cache, a report is only slower
+        cache.mkdir(parents=True, exist_ok=True)
+        write_atomically(kept, script.encode())
+    return script
