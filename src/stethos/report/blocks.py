@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from stethos.notices import printable
 from stethos.stats.estimate import Estimate
 
 Cell = str | int | float | Estimate | None
 Shown = Literal["page", "terminal", "both"]
+LONGEST_TEXT = 600
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,22 @@ class Report:
             for block in self.blocks
             if block.shown in (place, "both") and (not isinstance(block, Table) or block.rows())
         ]
+
+
+def clipped(text: str) -> str:
+    """A long text's start and end: a model is often read at the last token."""
+    half = LONGEST_TEXT // 2
+    return text if len(text) <= LONGEST_TEXT else f"{text[:half]} […] {text[-half:]}"
+
+
+def one_line(text: str) -> str:
+    """The text with control characters and lone surrogates spelled out."""
+    return printable(text).encode(errors="backslashreplace").decode()
+
+
+def multi_line(text: str) -> str:
+    """Like `one_line`, but line breaks stay."""
+    return "\n".join(map(one_line, text.replace("\r\n", "\n").split("\n")))
 
 
 def written(cell: Cell) -> str:

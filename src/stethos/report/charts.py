@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, TypeVar
 
-from stethos.notices import printable
-from stethos.report.blocks import Plot, Slider, written
+from stethos.report.blocks import Plot, Slider, clipped, multi_line, one_line, written
 from stethos.stats.estimate import Estimate
 
 Spec = dict[str, Any]
@@ -25,7 +24,6 @@ SHAPES = ("circle", "triangle-up", "square", "diamond", "cross", "triangle-down"
 DASHES = ([7, 4], [2, 3], [9, 3, 2, 3], [12, 4])
 INK, GREY, FAINT = "#1f2933", "#66707a", "#e7eaee"
 WIDTH = 640  # of an exported figure; on the page, a plot takes the width it is given
-LONGEST_TIP = 600
 
 _FONT = "Helvetica, Arial, Liberation Sans, sans-serif"
 _LETTERING = {"labelFontSize": 12, "titleFontSize": 12, "labelColor": INK, "titleColor": INK}
@@ -41,7 +39,7 @@ _STYLE = {
         "tickColor": "#b6bec7",
         "gridColor": "#eef0f3",
     },
-    "legend": {**_LETTERING, "titleFontWeight": "normal", "orient": "top", "offset": 14},
+    "legend": {**_LETTERING, "titleFontWeight": "normal", "orient": "top", "offset": 20},
     "text": {"fontSize": 11, "color": GREY},
 }
 
@@ -77,38 +75,43 @@ def curves(
     dashes = [[1, 0]] * len(lines) + _repeated(DASHES, len(known_levels))
 
     points = [
-        {"x": x, "key": key, **_bounds(value), "tip": _tip(f"{x_title} {x:g}", line.name, value)}
+        {"x": x, "key": key, "colour": colours[key], **_bounds(value)}
+        | {"tip": _tip(f"{x_title} {written(x)}", line.name, value)}
         for key, line in enumerate(lines)
         for x, value in zip(xs, line.values, strict=True)
     ]
     rules = [
-        {"key": key, **_bounds(level), "tip": f"{name}: {written(level)}"}
+        {"key": key, **_bounds(level), "tip": _tip("", name, level)}
         for key, (name, level) in enumerate(known_levels.items(), len(lines))
     ]
     gaps = [{"x": x} for i, x in enumerate(xs) if all(line.values[i] is None for line in lines)]
-    flags = [{"x": x, "name": printable(name)} for name, x in (marks or {}).items()]
+    flags = [{"x": x, "name": one_line(name)} for name, x in (marks or {}).items()]
 
-    x = _quantity("x", x_title, type="log" if log_x else "linear", nice=False, padding=14)
+    x = _quantity("x", x_title, nice=False, padding=14)
+    if log_x:
+        x["scale"] = {"type": "log", "nice": False, "padding": 14}
     x["axis"] = {"grid": False, "labelOverlap": True, "labelSeparation": 6, "labelFlush": False}
     if log_x or len(xs) <= 16:
         x["axis"] |= {"values": list(xs), "format": ",~r"}
-    y = _quantity("value", y_title, padding=8)
+    y = _quantity("value", y_title, nice=False, padding=12)
     y["axis"] = {"tickCount": 6}
     legend = _legend(names, symbolType="stroke", symbolStrokeWidth=2.5, symbolSize=500)
-    colour = _category(colours, legend)
-    stroke = {"y": y, "color": colour, "strokeDash": _category(dashes, legend)}
+    guide = legend if len(names) > 1 else None
+    stroke = {"y": y, "color": _category(colours, guide), "strokeDash": _category(dashes, guide)}
     band = {"x": x, "y": y | {"field": "low"}, "y2": {"field": "high"}}
-    plain_colour = {"fill": _category(colours, None)}
+    fill = {"fill": {"field": "colour", "scale": None}}  # with no scale, it stays off the legend
+    dot = 36 if len(xs) <= 33 else 12
+    gap_width = {"expr": f"min(16, width / {len(xs)})"}
     top: Spec = {"y": {"value": 0}}
     layers = [
-        _layer(gaps, "rule", {"x": x}, color=FAINT, strokeWidth=16),
+        _layer(gaps, "rule", {"x": x}, color=FAINT, strokeWidth=gap_width),
         _layer(gaps, "text", {"x": x, **top}, text="undefined", angle=270, align="right", dx=-6),
         _layer(flags, "rule", {"x": x}, color="#b6bec7"),
         _layer(flags, "text", {"x": x, **top, "text": {"field": "name"}}, dy=-7),
-        _layer(points, "area", band | plain_colour, opacity=0.16),
+        _layer(points, "area", band | fill, opacity=0.16),
         _layer(rules, "rule", stroke, strokeWidth=1.75),
         _layer(points, "line", {"x": x, **stroke}, strokeWidth=2),
-        _layer(points, "circle", {"x": x, "y": y} | plain_colour, size=_dot(len(xs)), opacity=1),
+        _layer(points, "circle", {"x": x, "y": y} | fill, size=dot, opacity=1),
         # Unseen and large, so that a point is easy to hover over.
         _layer(points, "circle", {"x": x, "y": y}, size=300, opacity=0),
     ]
@@ -142,7 +145,9 @@ def heat_map(
     missing = [cell for cell in data if cell["value"] is None]
 
     x = _position("column", column_title, len(columns))
-    x["axis"]["labelAngle"] = 0 if max(map(len, columns)) <= 4 else -35
+    longest = max(map(len, columns))
+    needed = 0 if longest <= 4 else 7 * longest * len(columns)  # pixels, roughly
+    x["axis"]["labelAngle"] = {"expr": f"room * 0.7 > {needed} ? 0 : 320"}
     place = {"x": x, "y": _position("row", row_title, len(rows))}
     scale: Spec = {"scheme": "viridis"}
     if diverging:
@@ -154,7 +159,8 @@ def heat_map(
         _layer(missing, "rect", place, color="white"),
         _layer(missing, "text", place, text="×"),
     ]
-    if len(rows) <= 16 and len(columns) <= 16:
+    if max(len(rows), len(columns)) <= 16:
+        layers[0]["mark"] |= {"stroke": "white", "strokeWidth": 1.5}
         ink = {"expr": "luminance(scale('color', datum.value)) > 0.22 ? 'black' : 'white'"}
         fits = {"expr": "bandwidth('x') > 28 ? 1 : 0"}
         number = {"text": {"field": "value", "format": ".2f"}}
@@ -193,7 +199,7 @@ def scatter(
             "xs": [_short(xs[i]) for xs, _ in frames.values()],
             "ys": [_short(ys[i]) for _, ys in frames.values()],
             "key": label if numeric else keys[str(label)],
-            "tip": f"{label_title}: {label}\n{clipped(text, LONGEST_TIP)}",
+            "tip": multi_line(f"{label_title}: {label:{'g' if numeric else ''}}\n{clipped(text)}"),
         }
         for i, (text, label) in enumerate(zip(texts, labels, strict=True))
     ]
@@ -220,10 +226,6 @@ def scatter(
     return Plot(_spec([dots], height=380, names=_labels(names), step=slider.start), slider)
 
 
-def clipped(text: str, length: int) -> str:
-    return text if len(text) <= length else text[: length - 1] + "…"
-
-
 def _spec(layers: Sequence[Spec], *, height: int, **parameters: Any) -> Spec:
     parameters["room"] = WIDTH  # the whole width, axes included; the page sets it
     return {
@@ -244,7 +246,7 @@ def _layer(data: Sequence[Spec], mark: str, encoding: Spec, **style: Any) -> Spe
 
 def _quantity(field: str, title: str, **scale: Any) -> Spec:
     scale = {"zero": False, **scale}
-    return {"field": field, "type": "quantitative", "title": printable(title), "scale": scale}
+    return {"field": field, "type": "quantitative", "title": one_line(title), "scale": scale}
 
 
 def _category(looks: Sequence[Any], legend: Spec | None) -> Spec:
@@ -256,8 +258,8 @@ def _position(field: str, title: str, count: int) -> Spec:
     return {
         "field": field,
         "type": "ordinal",
-        "title": printable(title),
-        "scale": {"domain": list(range(count)), "paddingInner": 0.04 if count <= 16 else 0},
+        "title": one_line(title),
+        "scale": {"domain": list(range(count)), "padding": 0},
         "axis": {
             "labelExpr": f"{field}_names[datum.value]",
             "labelLimit": {"expr": "room / 4"},
@@ -291,20 +293,16 @@ def _bounds(value: Value) -> Spec:
 
 
 def _tip(place: str, name: str, value: Value) -> str:
-    return f"{place}\n{name}: {'undefined' if value is None else written(value)}"
+    shown = "undefined" if value is None else written(value)
+    return multi_line(f"{place}\n{name}: {shown}".lstrip())
 
 
 def _labels(names: Iterable[str]) -> list[str]:
-    """Control characters are spelled out, since an SVG file cannot hold them."""
-    return [printable(name) for name in names]
+    return [one_line(name) for name in names]
 
 
 def _repeated(looks: Sequence[T], count: int) -> list[T]:
     return list(islice(cycle(looks), count))
-
-
-def _dot(count: int) -> int:
-    return 36 if count <= 33 else 12
 
 
 def _short(number: float) -> float:

@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from stethos.report.blocks import one_line
+
 
 def repeat_command(study: str, arguments: Mapping[str, str], settings: Mapping[str, Any]) -> str:
     """A shell command, unless an argument was an object in memory, written `<like this>`."""
@@ -12,9 +14,18 @@ def repeat_command(study: str, arguments: Mapping[str, str], settings: Mapping[s
     if any(_in_memory(source) for source in arguments.values()):
         return _python_call(study, arguments, given)
     options = [word for name, value in given.items() for word in _option(name, value)]
+    words = [*arguments.values(), *options]
     if any(source.startswith("-") for source in arguments.values()):
-        return shlex.join(["stethos", *study.split(), *options, "--", *arguments.values()])
-    return shlex.join(["stethos", *study.split(), *arguments.values(), *options])
+        words = [*options, "--", *arguments.values()]
+    return " ".join(["stethos", study, *map(_quoted, words)])
+
+
+def _quoted(word: str) -> str:
+    if one_line(word) == word:
+        return shlex.quote(word)
+    # A control character cannot be shown as it is. bash and zsh read these escapes.
+    escaped = word.encode(errors="surrogatepass").decode("latin-1").encode("unicode_escape")
+    return "$'" + escaped.decode().replace("'", r"\'") + "'"
 
 
 def _in_memory(source: str) -> bool:
@@ -23,11 +34,11 @@ def _in_memory(source: str) -> bool:
 
 def _python_call(study: str, arguments: Mapping[str, str], settings: Mapping[str, Any]) -> str:
     lines = [
-        f"{name},  # {' '.join(source.split())}" if _in_memory(source) else f"{source!r},"
+        f"{name},  # {one_line(source)}" if _in_memory(source) else f"{source!r},"
         for name, source in arguments.items()
     ]
     lines += [f"{name}={value!r}," for name, value in settings.items()]
-    return "\n    ".join([f"stethos.{'.'.join(study.split())}(", *lines]) + "\n)"
+    return "\n    ".join([f"stethos.{study.replace(' ', '.')}(", *lines]) + "\n)"
 
 
 def _option(name: str, value: Any) -> Iterator[str]:

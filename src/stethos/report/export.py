@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 from stethos.errors import InputError
-from stethos.notices import printable
-from stethos.report.blocks import Chart, Report
+from stethos.report.blocks import Chart, Report, one_line
 
 FIGURE_FORMATS = ("svg", "png", "pdf")
 # The prefix lets a folder be checked before the study has run and named its charts.
@@ -47,7 +46,7 @@ def _svg(chart: Chart) -> str:
     title = chart.title
     if slider := chart.plot.slider:
         title += f" ({slider.name.lower()} {slider.stops[slider.start]})"
-    heading = {"text": printable(title), "anchor": "start", "fontSize": 14, "offset": 12}
+    heading = {"text": one_line(title), "anchor": "start", "fontSize": 14, "offset": 12}
     spec = chart.plot.spec | {"title": heading, "padding": 12}
     return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 

@@ -38,7 +38,7 @@ def check_folder(dir: Folder, figures: str | Iterable[str] = (), files: Iterable
             raise InputError(f"{nearest} is not writable; choose another folder with --out.")
         ledger = _read_ledger(folder)
         old_figures = [path.name for path in folder.glob("*") if is_figure(path.name, formats)]
-        for name in (RESULT, PAGE, *files, *old_figures):
+        for name in (RESULT, PAGE, *files, *sorted(old_figures)):
             if _is_taken(folder / name) and not _is_ours(folder / name, ledger):
                 raise _not_ours(folder / name)
 

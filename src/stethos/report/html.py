@@ -5,7 +5,7 @@ from contextlib import suppress
 from html import escape
 from pathlib import Path
 
-from stethos.report.blocks import Report, value_and_interval
+from stethos.report.blocks import Report, multi_line, one_line, value_and_interval
 from stethos.report.folder import PAGE_SIGNATURE, write_atomically
 
 _PAGE_FILES = Path(__file__).with_name("page")
@@ -17,25 +17,25 @@ def page(report: Report) -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_PAGE_FILES),
         autoescape=True,
+        finalize=lambda value: multi_line(value) if type(value) is str else value,  # not markup
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    text = environment.get_template("report.html").render(
+    return environment.get_template("report.html").render(
         report=report,
         blocks=[(type(block).__name__, block) for block in report.blocks_for("page")],
         value_and_interval=value_and_interval,
         signature=PAGE_SIGNATURE,
         vega=_vega(),
     )
-    return text.encode(errors="backslashreplace").decode()  # half an emoji is not UTF-8
 
 
 def notebook_view(report: Report) -> str:
     """The page in a frame of its own, so that it shares no style or script with the notebook."""
     return (
-        f'<iframe title="{escape(report.title)}" srcdoc="{escape(page(report))}" '
+        f'<iframe title="{escape(one_line(report.title))}" srcdoc="{escape(page(report))}" '
         'style="width: 100%; height: 720px; border: 0; background: white"></iframe>'
     )
 

@@ -92,10 +92,6 @@ class Result(Record):
         """The content of `result.json`."""
         return self.model_dump(mode="json")
 
-    def to_json(self) -> str:
-        """The text of `result.json`."""
-        return json.dumps(self.to_dict(), indent=1, ensure_ascii=False, allow_nan=False) + "\n"
-
     def to_frame(self) -> "pd.DataFrame":
         """The main table. An estimate takes three columns: `name`, `name_low` and `name_high`."""
         import pandas as pd
@@ -108,8 +104,8 @@ class Result(Record):
         report = self.report()
         files = self.attachments() | figure_files(report, formats)
         files[PAGE] = html.page(report).encode()
-        # Last, so that a new result never lies beside an old attachment.
-        files[RESULT] = self.to_json().encode(errors="backslashreplace")
+        text = json.dumps(self.to_dict(), indent=1, ensure_ascii=False) + "\n"
+        files[RESULT] = text.encode(errors="backslashreplace")  # last: it marks a finished save
         return write_folder(dir, files)
 
     def _repr_html_(self) -> str:
@@ -129,10 +125,8 @@ def _columns(record: Record) -> Iterator[tuple[str, Any]]:
     # Plain fields first: they say which row this is.
     for name, value in sorted(record, key=lambda field: not isinstance(field[1], int | str)):
         if isinstance(value, Estimate):
-            yield from {
-                name: value.value,
-                f"{name}_low": value.low,
-                f"{name}_high": value.high,
-            }.items()
+            yield name, value.value
+            yield f"{name}_low", value.low
+            yield f"{name}_high", value.high
         elif value is not None:
             yield name, value

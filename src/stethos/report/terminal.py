@@ -5,8 +5,15 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from stethos.notices import printable
-from stethos.report.blocks import Cell, KeyFigures, Paragraph, Table, value_and_interval
+from stethos.report.blocks import (
+    Cell,
+    KeyFigures,
+    Paragraph,
+    Table,
+    one_line,
+    value_and_interval,
+    written,
+)
 from stethos.report.result import Result
 
 
@@ -23,7 +30,7 @@ def show(result: Result, console: Console | None = None) -> None:
             case KeyFigures():
                 parts.append(_key_figures(block))
             case Table():
-                parts.append(_table(block))
+                parts.append(_table(block, console.width))
     if report.notes:
         parts.append(Text("\n").join(_text(f"Note: {note}") for note in report.notes))
 
@@ -41,7 +48,7 @@ def _key_figures(block: KeyFigures) -> Grid:
     return grid
 
 
-def _table(block: Table) -> Grid:
+def _table(block: Table, width: int) -> Grid:
     grid = Grid(
         title=_text(block.title, "bold"),
         title_justify="left",
@@ -51,8 +58,19 @@ def _table(block: Table) -> Grid:
         collapse_padding=True,
         header_style="",
     )
-    for heading, numeric in zip(block.headings(), block.numeric(), strict=True):
-        grid.add_column(_text(heading), justify="right" if numeric else "left", overflow="fold")
+    columns = dict(zip(block.headings(), block.numeric(), strict=True))
+    # Words wrap before numbers do, as long as that leaves the words some room.
+    needed = sum(
+        2 + max(map(len, [heading, *map(written, block.columns[heading])])) if numeric else 12
+        for heading, numeric in columns.items()
+    )
+    for heading, numeric in columns.items():
+        grid.add_column(
+            _text(heading),
+            justify="right" if numeric else "left",
+            no_wrap=numeric and needed <= width,
+            overflow="fold",
+        )
     for position, row in enumerate(block.rows()):
         grid.add_row(*map(_cell, row), style="bold" if position == block.highlight else None)
     return grid
@@ -65,4 +83,4 @@ def _cell(cell: Cell) -> Text:
 
 def _text(text: str, style: str = "") -> Text:
     """rich reads no markup in a `Text`."""
-    return Text.assemble((printable(text).encode(errors="backslashreplace").decode(), style))
+    return Text.assemble((one_line(text), style))

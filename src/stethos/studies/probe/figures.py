@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from stethos.report.blocks import Block, Cell, Chart, KeyFigures, Paragraph, Table, written
-from stethos.report.charts import LONGEST_TIP, Curve, clipped, curves, heat_map, scatter
+from stethos.report.blocks import Block, Cell, Chart, KeyFigures, Paragraph, Table, clipped, written
+from stethos.report.charts import Curve, curves, heat_map, scatter
 from stethos.stats.estimate import Estimate
 
 if TYPE_CHECKING:
@@ -56,10 +56,11 @@ def _summary(result: "ProbeResult") -> Iterator[Block]:
         label = f"{len(result.classes)} classes"
     else:
         label = ", ".join(f"{name}: {rows:,}" for name, rows in result.classes.items())
+    groups = f" in {result.groups:,} groups" if result.groups < result.rows else ""
     yield Paragraph(
-        f"{result.rows:,} {result.unit}s in {result.groups:,} groups, labelled by "
-        f"“{result.label}” ({label}). Each is scored by a probe, layer and penalty chosen without "
-        "it, and the p-value allows for the search over layers."
+        f"{result.rows:,} {result.unit}s{groups}, labelled by “{result.label}” ({label}). Each is "
+        "scored by a probe, layer and penalty chosen without it, and the p-value allows for the "
+        "search over layers."
     )
 
 
@@ -69,6 +70,7 @@ def _layers(result: "ProbeResult") -> Iterator[Block]:
         Curve("Probe", [_score(layer) for layer in result.layers]),
         Curve("Control", [_control(layer) for layer in result.layers], control=True),
     ]
+    undefined = not all(layer.defined for layer in result.layers)
     yield _by_layer(
         result,
         "layers",
@@ -78,7 +80,8 @@ def _layers(result: "ProbeResult") -> Iterator[Block]:
         f"Held-out scores of a probe at each layer; layer 0 is the input to the first block. The "
         f"control is the same probe on {result.control}. Dashed lines are baselines that ignore "
         "what the model computed. The peak can lie above the headline figure, which pays for "
-        "choosing the layer.",
+        "choosing the layer."
+        + (" At an undefined layer every row has the same state." if undefined else ""),
     )
     yield Table(
         "Every layer's scores",
@@ -245,7 +248,7 @@ def _transfer_matrix(result: "ProbeResult") -> Iterator[Block]:
     if not (matrix := result.transfer_matrix):
         return
     plot = heat_map(
-        [[cell and (cell.auroc or cell.r2) for cell in row] for row in matrix.cells],
+        [[(cell.auroc or cell.r2) if cell else None for cell in row] for row in matrix.cells],
         rows=matrix.names,
         columns=matrix.names,
         row_title="Trained on",
@@ -291,7 +294,7 @@ def _mistakes(result: "ProbeResult") -> Iterator[Block]:
     yield Table(
         "Most confident mistakes" if result.classes else "Largest errors",
         {
-            "Text": [clipped(mistake.text, LONGEST_TIP) or None for mistake in mistakes],
+            "Text": [clipped(mistake.text) or None for mistake in mistakes],
             "Label": [mistake.label for mistake in mistakes],
             "Predicted": [mistake.predicted for mistake in mistakes],
             "Confidence": [mistake.confidence for mistake in mistakes],
@@ -318,8 +321,6 @@ def _by_layer(
         levels=levels,
         marks={"best": result.best_layer},
     )
-    if not all(layer.defined for layer in result.layers):
-        reading += " At an undefined layer every row has the same state, so there is no score."
     return Chart(name, f"{measure} by layer", plot, reading)
 
 
