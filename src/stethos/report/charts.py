@@ -148,10 +148,11 @@ def heat_map(
     longest = max(map(len, columns))
     needed = 0 if longest <= 4 else 7 * longest * len(columns)  # pixels, roughly
     x["axis"]["labelAngle"] = {"expr": f"room * 0.7 > {needed} ? 0 : 320"}
+    x["axis"]["labelAlign"] = {"expr": f"room * 0.7 > {needed} ? 'center' : 'right'"}
     place = {"x": x, "y": _position("row", row_title, len(rows))}
     scale: Spec = {"scheme": "viridis"}
     if diverging:
-        scale = {"range": ["#b34d00", "#f7f7f7", "#005a8f"], "interpolate": "lab"}
+        scale = {"range": ["#b34d00", "#f7f7f7", "#005a8f"], "interpolate": "lab", "clamp": True}
         scale["domain"] = [diverging[0], sum(diverging) / 2, diverging[1]]
     colour = _quantity("value", value_title, **scale)
     layers = [
@@ -274,12 +275,13 @@ def _position(field: str, title: str, count: int) -> Spec:
 
 def _legend(names: Sequence[str], **style: Any) -> Spec:
     """A legend with as many columns as there is room for."""
-    entry = 45 + 6 * min(max(map(len, names)), 34)  # pixels, roughly
+    widths = [45 + 6 * min(len(name), 34) for name in names]  # pixels, roughly
+    columns = f"room - 60 > {sum(widths)} ? {len(names)} : floor((room - 60) / {max(widths)})"
     return {
         "title": None,
         "labelExpr": "names[datum.value]",
         "labelLimit": 210,
-        "columns": {"expr": f"max(1, floor((room - 60) / {entry}))"},
+        "columns": {"expr": f"max(1, {columns})"},
         "columnPadding": 16,
         "rowPadding": 4,
         **style,
