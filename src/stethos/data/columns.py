@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from stethos.data import names
+from stethos.data.numbers import is_number
 from stethos.data.table import Table, is_blank
 from stethos.data.wording import listed, quoted
 from stethos.errors import InputError
@@ -37,10 +38,12 @@ def find_text(table: Table, name: str | None) -> str:
         return column(table, name, "--text")
     samples = {other: _sample(table, other) for other in table.columns}
     possible = [other for other, cells in samples.items() if any(map(_can_be_text, cells))]
+    unused = [other for other, cells in samples.items() if not cells]
     candidates = (
         _named(possible, names.TEXT)
+        or _named(unused, names.TEXT[:1])  # so that the error is about its empty cells
         or [other for other in possible if _is_running_text(samples[other])]
-        or [other for other in possible if not _repeats(samples[other])]
+        or [other for other in possible if not _repeats(list(map(str, samples[other])))]
         or possible
     )
     return _only(candidates, table, "text", "--text")
@@ -64,8 +67,12 @@ def find_group(table: Table, name: str | None, *, besides: Collection[str] = ())
     if name is not None:
         return None if names.fold(str(name)) == "none" else column(table, name, "--group")
     others = [other for other in table.columns if other not in besides]
-    candidates = _named(others, names.GROUP) or _named(
-        (other for other in others if _has_many_groups(table, other)), names.LIKELY_GROUP
+    likely = (_named(others, [tier]) for tier in names.LIKELY_GROUP)
+    candidates = (
+        _named(others, names.GROUP)
+        or [other for tier in likely for other in tier if _has_many_groups(table.columns[other])][
+            :1
+        ]
     )
     return _only(candidates, table, "groups", "--group") if candidates else None
 
@@ -110,7 +117,7 @@ def _can_be_text(cell: Any) -> bool:
         return any(map(_can_be_text, cell))
     if isinstance(cell, dict):
         return "role" in cell or "from" in cell
-    return isinstance(cell, str) and any(map(str.isalpha, cell))
+    return isinstance(cell, str) and any(map(str.isalpha, cell)) and not is_number(cell.lower())
 
 
 def _is_running_text(cells: Sequence[Any]) -> bool:
@@ -128,7 +135,7 @@ def _can_be_labels(cells: Sequence[Any]) -> bool:
     texts = [str(item).strip() for item in items]
     if all(map(str.isdecimal, texts)) and len(set(texts)) == len(texts) > 2:
         return texts != sorted(texts, key=lambda text: (len(text), text))  # else a row number
-    return _repeats(items) or not any(map(_can_be_text, items))
+    return _repeats(items) or 2 * sum(map(_can_be_text, items)) < len(items)
 
 
 def _repeats(cells: Sequence[Any], share: float = 0.5) -> bool:
@@ -141,10 +148,7 @@ def _items(cells: Sequence[Any]) -> list[Any]:
     return [item for cell in cells for item in (cell if isinstance(cell, list) else [cell])]
 
 
-def _has_many_groups(table: Table, name: str) -> bool:
-    if not _named([name], names.LIKELY_GROUP):
-        return False
-    cells = table.columns[name]
+def _has_many_groups(cells: Sequence[Any]) -> bool:
     groups = len(set(map(str, cells)))
     return _FEWEST_LIKELY_GROUPS <= groups < len(cells) and not any(map(is_blank, cells))
 

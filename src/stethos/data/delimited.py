@@ -6,10 +6,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from stethos.data.grid import SAMPLE_ROWS, Row, find_header, is_blank_row, table_from_grid
+from stethos.data.grid import sample_rows, table_from_grid
+from stethos.data.header import SAMPLE_ROWS, Row, find_header
 from stethos.data.limits import MAX_FILE_BYTES
 from stethos.data.names import is_known
 from stethos.data.table import Table, place
@@ -27,27 +28,35 @@ class _Split:
     strays: list[int]
     """Lines whose quotes do not follow the rules of CSV."""
 
+    def spans(self, lines: int) -> list[tuple[Row, int, int]]:
+        """Each row, with its first line and the line after its last."""
+        return list(zip(self.rows, self.starts, [*self.starts[1:], lines + 1], strict=True))
+
 
 def read_delimited(text: str, source: str, *, plain_text: bool = False) -> Table:
     """In `plain_text` with no separator, each line is a text and its quotes are part of it."""
-    lines = io.StringIO(text, newline="").readlines()
+    # Files that were joined keep each one's byte-order mark.
+    lines = io.StringIO(text.replace("\n\ufeff", "\n"), newline="").readlines()
     declared = re.match(r'"?sep=(.)"?\s*$', lines[0]) if lines else None  # Excel's hint
     if declared:
         lines[0] = "\n"
     with _long_cells():
         sample = [line for line in lines[: 10 * SAMPLE_ROWS] if line.strip()]
         separator = declared[1] if declared else _choose_separator(sample)
-        split = _split(
-            lines,
-            delimiter=separator,
-            skipinitialspace=_is_padded(sample, separator),
-            quoting=csv.QUOTE_NONE
-            if plain_text and separator == _NO_SEPARATOR
-            else csv.QUOTE_MINIMAL,
-        )
+        padded = _is_padded(sample, separator)
+        quoting = csv.QUOTE_NONE if plain_text and separator == _NO_SEPARATOR else csv.QUOTE_MINIMAL
+        split = _split(lines, delimiter=separator, skipinitialspace=padded, quoting=quoting)
     # A spreadsheet's row numbers and an editor's line numbers part at the first cell of two lines.
     unit = "row" if len(split.rows) == len(lines) else "line"
     notes = []
+    if unit == "line":  # said aloud, since two stray quotes can look the same
+        long = [start for _, start, end in split.spans(len(lines)) if end - start > 1]
+        notes.append(
+            f"Read quoted text as spanning lines in {counted(len(long), 'row')}, "
+            f"first at {place(long[0], source, unit)}."
+        )
+    if padded:
+        notes.append(f"Left out the spaces after each separator in {source}, as in its header.")
     if split.strays:
         notes.append(
             f"Kept stray quotes as part of the text in {counted(len(split.strays), unit)}, "
@@ -81,9 +90,9 @@ def _fit(lines: Sequence[str], separator: str) -> float:
     if max(widths, default=0) < 2:
         return 0
     header = find_header(rows)
-    if header is not None and sum(map(is_known, rows[header])) and len(rows[header]) > 1:
+    if header is not None and any(map(is_known, rows[header])) and len(rows[header]) > 1:
         regular = widths[len(rows[header])] / (len(rows) - header)
-        if not _is_prose(rows[header:], separator) or _usual_names(rows[header]):
+        if not _is_prose(rows[header:], separator) or _are_single_words(rows[header]):
             return 1 + regular
     if len(rows[0]) == 1 and is_known(rows[0][0]):
         return 0  # one column, under its name
@@ -94,7 +103,7 @@ def _fit(lines: Sequence[str], separator: str) -> float:
     return regular
 
 
-def _usual_names(row: Row) -> bool:
+def _are_single_words(row: Row) -> bool:
     return all(len(cell.split()) <= 1 for cell in row)
 
 
@@ -109,24 +118,43 @@ def _is_prose(rows: Sequence[Row], separator: str) -> bool:
 
 
 def _sample_rows(lines: Sequence[str], separator: str) -> list[Row]:
-    rows = _split(lines, delimiter=separator).rows
-    return [row for row in rows if not is_blank_row(row)][:SAMPLE_ROWS]
+    return sample_rows(_split(lines, delimiter=separator).rows)
 
 
 def _is_padded(lines: Sequence[str], separator: str) -> bool:
-    """Whether a space follows each separator, even in the header, and so belongs to no text."""
+    """Whether a space follows each separator even in the header, and so belongs to no text."""
     rows = _sample_rows(lines, separator)
     header = find_header(rows)
     names = [] if header is None else rows[header][1:]
-    cells = [row[1] for row in rows[header:] if len(row) > 1 and row[1]]
-    return bool(names) and all(cell.startswith(" ") for cell in (*names, *cells))
+    return bool(names) and all(name.startswith(" ") for name in names)
 
 
 def _split(lines: Sequence[str], **dialect: Any) -> _Split:
     """Rows by the rules of CSV, and a line that breaks them by itself."""
     split = _split_around(lines, set(), dialect)
     runaways = _runaway_quotes(split, lines, dialect["delimiter"])
-    return _split_around(lines, runaways, dialect) if runaways else split
+    if runaways:
+        split = _split_around(lines, runaways, dialect)
+    if split.strays and _never_quotes(split, lines, dialect["delimiter"]):
+        return replace(split, rows=[_bare_cells(line, dialect["delimiter"]) for line in lines])
+    return split
+
+
+def _never_quotes(split: _Split, lines: Sequence[str], separator: str) -> bool:
+    """Whether the writer knew no quoting, so that even a wholly quoted text owns its quotes."""
+    if len(split.rows) != len(lines):
+        return False
+    bare = (_bare_cells(line, separator) for line in lines)
+    quoted = [
+        (row, cells) for row, cells in zip(split.rows, bare, strict=True) if row and row != cells
+    ]
+    return len(quoted) <= len(split.strays) and all(
+        row == [cell.strip('"') for cell in cells] for row, cells in quoted
+    )
+
+
+def _bare_cells(line: str, separator: str) -> list[str]:
+    return line.rstrip("\r\n").split(separator)
 
 
 def _split_around(lines: Sequence[str], strays: set[int], dialect: dict[str, Any]) -> _Split:
@@ -166,7 +194,7 @@ def _split_irregular(line: str, dialect: dict[str, Any]) -> tuple[list[str], boo
             return next(csv.reader([attempt], strict=True, escapechar=escape, **dialect)), False
         except csv.Error:
             continue
-    return line.rstrip("\r\n").split(dialect["delimiter"]), True
+    return _bare_cells(line, dialect["delimiter"]), True
 
 
 def _runaway_quotes(split: _Split, lines: Sequence[str], separator: str) -> set[int]:
@@ -177,12 +205,12 @@ def _runaway_quotes(split: _Split, lines: Sequence[str], separator: str) -> set[
     """
     if len(split.rows) == len(lines):
         return set()
-    spans = list(zip(split.rows, split.starts, [*split.starts[1:], len(lines) + 1], strict=True))
+    spans = split.spans(len(lines))
     single = [row for row, start, end in spans if end - start == 1][: 10 * SAMPLE_ROWS]
-    seen = {(index, cell) for row in single for index, cell in enumerate(row) if cell.strip()}
+    seen = {(index, cell) for row in single for index, cell in enumerate(row) if cell.strip('" ')}
 
     def is_row(line: str, width: int) -> bool:
-        cells = line.rstrip("\r\n").split(separator)
+        cells = _bare_cells(line, separator)
         return len(cells) == width and not seen.isdisjoint(enumerate(cells))
 
     return {

@@ -1,20 +1,19 @@
 """Find the table in rows of text cells, as a spreadsheet or a delimited file holds them."""
 
-import re
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import filterfalse, islice
+from math import isclose
+from statistics import mode
 
 from stethos.data.cells import build_table, check_width
+from stethos.data.header import SAMPLE_ROWS, Row, find_header
 from stethos.data.names import fold, is_known
+from stethos.data.numbers import AmbiguousNumberError, read_numbers
 from stethos.data.table import Table, place
 from stethos.data.wording import counted, quoted
 from stethos.errors import InputError
 
-Row = Sequence[str]
-
-SAMPLE_ROWS = 200
-_MOST_TITLE_ROWS = 20
-_NUMBER = re.compile(r"[-+−]?[\d.,]*\d(e[-+]?\d+)?%?")
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def table_from_grid(
@@ -25,135 +24,84 @@ def table_from_grid(
     notes: Sequence[str] = (),
     unit: str = "row",
 ) -> Table:
+    """Each row that is left out, and each guess about the header, adds to `notes`."""
     notes = list(notes)
     kept = [index for index, row in enumerate(rows) if not is_blank_row(row)]
     if not kept:
         return Table(source, {})
     if blanks := kept[-1] - kept[0] + 1 - len(kept):
         notes.append(f"Skipped {counted(blanks, 'blank row')} in {source}.")
+    header, kept = _take_header(rows, kept, source, notes)
+    check_width(len(header), source)
 
-    sample = [rows[index] for index in kept[:SAMPLE_ROWS]]
-    found = find_header(sample)
-    titles = _count_bare_titles(sample) if found is None else found
-    if titles:
-        title = quoted(" ".join(sample[0]).strip())
-        notes.append(f"Skipped {counted(titles, 'title row')} in {source}, starting {title}.")
-    first = sample[titles]
-    if found is None:
-        header: Row = [""] * len(first)
-        kept = kept[titles:]
-        notes.append(f"{source} has no header, so its columns are named by number, from 1.")
-    else:
-        header = first
-        below = kept[titles + 1 :]
-        # In a single column, the header's word could as well be an example.
-        kept = [index for index in below if rows[index] != header] if len(header) > 1 else below
-        if repeats := len(below) - len(kept):
-            notes.append(f"Skipped {counted(repeats, 'repeat')} of the header in {source}.")
-        if not any(map(is_known, header)):
-            notes.append(f"Took {quoted(', '.join(header))} as the header of {source}.")
-
-    width = len(header)
-    check_width(width, source)
     body = [rows[index] for index in kept]
     places = [positions[index] for index in kept]
+    if _ends_in_total(body):
+        body.pop()
+        notes.append(f"Skipped the total in {place(places.pop(), source, unit)}.")
     for row, position in zip(body, places, strict=True):
-        if len(row) > width and not is_blank_row(row[width:]):
+        if len(row) > len(header) and not is_blank_row(row[len(header) :]):
             raise InputError(
-                f"There are {len(row)} cells in {place(position, source, unit)}, but {width} "
-                "columns. Put double quotes around a text that holds the separator."
+                f"There are {len(row)} cells in {place(position, source, unit)}, but "
+                f"{len(header)} columns. Put double quotes around a text that holds the separator."
             )
-    columns = [
-        (name.strip(), [row[index] if index < len(row) else "" for row in body])
-        for index, name in enumerate(header)
-    ]
+    columns = [(name.strip(), _column(body, index)) for index, name in enumerate(header)]
     used = [(name, cells) for name, cells in columns if name or not is_blank_row(cells)]
-    return build_table(
-        source,
-        [name for name, _ in used],
-        [cells for _, cells in used],
-        notes=notes,
-        positions=places,
-        unit=unit,
-    )
+    names, cells = [name for name, _ in used], [cells for _, cells in used]
+    return build_table(source, names, cells, notes=notes, positions=places, unit=unit)
+
+
+def sample_rows(rows: Sequence[Row]) -> list[Row]:
+    return list(islice(filterfalse(is_blank_row, rows), SAMPLE_ROWS))
 
 
 def is_blank_row(row: Row) -> bool:
     return not "".join(row).strip()
 
 
-def find_header(rows: Sequence[Row]) -> int | None:
-    """Which of these first, non-blank rows names the columns, if any does."""
-    rows = [[fold(cell) for cell in row] for row in rows]
-    top = []
-    for index in range(min(len(rows), _MOST_TITLE_ROWS + 1)):
-        if _shares_a_value(rows[index], rows[index + 1 :]):
-            break  # labels recur and names do not, so the data has begun
-        top.append(index)
-    if not top:
-        return None
-    if max(map(_filled, rows)) == 1:
-        return _find_single_header(rows)
+def _take_header(
+    rows: Sequence[Row], kept: list[int], source: str, notes: list[str]
+) -> tuple[Row, list[int]]:
+    """The column names, blank where there are none, and the indices of the rows below them."""
+    sample = sample_rows(rows)
+    found = find_header(sample)
+    # Without a header, only a line with no separator is clearly a title.
+    first_wide = next((index for index, row in enumerate(sample) if len(row) > 1), 0)
+    titles = first_wide if found is None else found
+    if titles:
+        title = quoted(" ".join(sample[0]).strip())
+        notes.append(f"Skipped {counted(titles, 'title row')} in {source}, starting {title}.")
+    if found is None:
+        notes.append(f"{source} has no header, so its columns are named by number, from 1.")
+        return [""] * mode(map(len, sample[titles:])), kept[titles:]
 
-    first_wide = next((index for index in top if _filled(rows[index]) > 1), None)
-    named = [
-        index
-        for index in top
-        if any(map(is_known, rows[index]))
-        and (index == first_wide or (_all_names(rows[index]) and len(rows[index]) > 1))
-    ]
-    if named:
-        return max(named, key=lambda i: (sum(map(is_known, rows[i])), _filled(rows[i])))
-    if first_wide is not None and _is_unusual_header(rows[first_wide], rows[first_wide + 1 :]):
-        return first_wide
-    return None
-
-
-def _find_single_header(rows: Sequence[Row]) -> int | None:
-    cells = ["".join(row) for row in rows]
-    # Among sentences a name stands out. In a list of words, only a usual one in first place does.
-    sentences = 2 * sum(map(_is_name, cells[1:])) < len(cells) - 1
-    for index, cell in enumerate(cells[: 4 if sentences else 1]):
-        if is_known(cell):
-            return index
-    return 0 if sentences and cells[0].isidentifier() else None
+    header, below = sample[found], kept[found + 1 :]
+    if not any(map(is_known, header)):
+        notes.append(f"Took {quoted(', '.join(header))} as the header of {source}.")
+    # In a single column, the header's word could as well be an example.
+    body = [index for index in below if rows[index] != header] if len(header) > 1 else below
+    if repeats := len(below) - len(body):
+        notes.append(f"Skipped {counted(repeats, 'repeat')} of the header in {source}.")
+    return header, body
 
 
-def _is_unusual_header(row: Row, below: Sequence[Row]) -> bool:
-    filled = [cell for cell in row if cell]
-    if filled == [str(index) for index in range(len(filled))]:
-        return True  # what pandas writes for unnamed columns
-    if any(map(_NUMBER.fullmatch, filled)):
+def _ends_in_total(body: Sequence[Row]) -> bool:
+    """Whether the last row calls itself a total, and does hold the sum of a column."""
+    if len(body) < 3 or not any(fold(cell).rstrip(":") in _TOTALS for cell in body[-1]):
         return False
-    columns = zip_longest(*below, fillvalue="")
-    return _all_names(row) or any(
-        cell and len(cells) > 1 and all(map(_NUMBER.fullmatch, cells))
-        for cell, cells in zip(row, columns, strict=False)
-    )
+    return any(_ends_in_sum(_column(body, index)) for index in range(len(body[-1])))
 
 
-def _count_bare_titles(rows: Sequence[Row]) -> int:
-    """Lines without a separator above a table that has no header."""
-    return next((index for index, row in enumerate(rows) if len(row) > 1), 0)
+def _ends_in_sum(column: list[str]) -> bool:
+    cells = list(map(fold, column))
+    try:
+        numbers = read_numbers(set(cells))
+    except AmbiguousNumberError:
+        return False
+    if not all(cell in numbers for cell in cells):
+        return False
+    return isclose(sum(numbers[cell] for cell in cells[:-1]), numbers[cells[-1]], rel_tol=1e-6)
 
 
-def _shares_a_value(row: Row, below: Sequence[Row]) -> bool:
-    return _filled(row) > 1 and any(
-        cell and cell == other
-        for later in below
-        if later != row
-        for cell, other in zip(row, later, strict=False)
-    )
-
-
-def _filled(row: Row) -> int:
-    return sum(map(bool, row))
-
-
-def _all_names(row: Row) -> bool:
-    return all(_is_name(cell) for cell in row if cell)
-
-
-def _is_name(cell: str) -> bool:
-    words = len(cell.split())
-    return words <= 3 and not cell.endswith((".", "!", "?", "。")) and not _NUMBER.fullmatch(cell)
+def _column(body: Sequence[Row], index: int) -> list[str]:
+    return [row[index] if index < len(row) else "" for row in body]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from math import isinf
 from typing import Any
 
 import numpy as np
@@ -96,9 +97,9 @@ class _Column:
                 f"The comma of the label {quoted(text)} in {self.where(text)} could mark decimals "
                 "or thousands. Write the numbers with a decimal point and no comma."
             ) from None
-        self.meanings: dict[str, Meaning] = {
-            text: numbers.get(key, key) for text, key in folded.items()
-        }
+        self.meanings = _merge_synonyms(
+            {text: numbers.get(key, key) for text, key in folded.items()}
+        )
 
     def where(self, text: str) -> str:
         return self._where(self.texts.index(text))
@@ -117,7 +118,7 @@ class _Column:
     def as_numbers(self) -> Labels:
         numbers = {}
         for text, meaning in self.meanings.items():
-            if isinstance(meaning, str) or abs(meaning) > np.finfo(np.float64).max.item():
+            if isinstance(meaning, str) or isinf(meaning):
                 raise InputError(
                     f"The label {quoted(text)} in {self.where(text)} is not a number. "
                     "Numeric labels need one in every row: mend or remove the row."
@@ -129,7 +130,10 @@ class _Column:
         names: dict[Meaning, str] = {}
         for text, _ in self.counts.most_common():
             meaning = self.meanings[text]
-            names.setdefault(meaning, text if isinstance(meaning, str) else _number_name(meaning))
+            if isinstance(meaning, Decimal):
+                names[meaning] = _number_name(meaning)
+            elif fold(text) == meaning:  # the commonest spelling, of the word and not a synonym
+                names.setdefault(meaning, text)
         if len(names) > MAX_CLASSES:
             raise InputError(
                 f"The labels have {len(names):,} classes, and the limit is {MAX_CLASSES:,}. "
@@ -164,6 +168,16 @@ def _spelling(cell: Any, row: int, where: Where) -> str:
     return str(cell).strip()
 
 
+def _merge_synonyms(meanings: dict[str, Meaning]) -> dict[str, Meaning]:
+    """A column of nothing but 1, true, yes and their opposites has two classes."""
+    if not set(meanings.values()) <= set.union(*_SYNONYMS):
+        return meanings
+    first: dict[bool, Meaning] = {}
+    return {
+        text: first.setdefault(meaning in _POSITIVE, meaning) for text, meaning in meanings.items()
+    }
+
+
 def _meaning(folded: str) -> Meaning:
     try:
         return read_numbers([folded]).get(folded, folded)
@@ -187,4 +201,5 @@ def _is_integer(number: Decimal) -> bool:
 
 
 def _number_name(number: Decimal) -> str:
-    return str(int(number)) if _is_integer(number) else f"{number:f}".rstrip("0")
+    digits = f"{number if number else 0:f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits

@@ -12,7 +12,7 @@ TEXT = _tiers(
     "text texts",
     "messages conversation conversations chat sentence sentences statement statements prompt "
     "prompts question questions input review comment tweet utterance claim tokens words form",
-    "content body message document passage query instruction",
+    "content body message document passage query instruction word",
 )
 LABEL = _tiers(
     "label labels",

@@ -17,17 +17,23 @@ def _pattern(decimal: str, thousands: str) -> re.Pattern[str]:
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+def is_number(folded: str) -> bool:
+    return any(pattern.fullmatch(folded) for pattern in _PATTERNS.values())
+
+
 def read_numbers(texts: Collection[str]) -> dict[str, Decimal]:
-    """The value of each folded text that is a number. One column has one decimal mark."""
-    point, comma = (_read(texts, mark) for mark in ".,")
-    if len(comma) > len(point):
-        return comma
-    if comma.keys() == point.keys():
-        # "1.234" is taken at its word, as every program writes it so.
-        for text in point:
-            if "," in text:
-                raise AmbiguousNumberError(text)
-    return point
+    """The value of each folded text that is a number. The clear ones decide what "1,234" is."""
+    point = _read(texts, ".")
+    if not any("," in text for text in texts):
+        return point
+    comma = _read(texts, ",")
+    needs_point, needs_comma = bool(point.keys() - comma), bool(comma.keys() - point)
+    if needs_point != needs_comma:
+        return point if needs_point else comma
+    for text in point:
+        if "," in text and text in comma:
+            raise AmbiguousNumberError(text)
+    return comma | point
 
 
 def _read(texts: Collection[str], mark: str) -> dict[str, Decimal]:

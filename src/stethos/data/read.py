@@ -47,7 +47,7 @@ def _read_file(source: str, encoding: str | None, sheet: str | None) -> Table:
             )
         if suffix in (".parquet", ".pq"):
             return read_parquet(path, source)
-        if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        if suffix in (".xlsx", ".xlsm", ".xls"):
             return read_workbook(path, source, sheet)
         raw = path.read_bytes()
     except OSError as error:

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from stethos.data.grid import is_blank_row, table_from_grid
-from stethos.data.names import fold
+from stethos.data.grid import sample_rows, table_from_grid
+from stethos.data.header import Row, find_header
+from stethos.data.names import fold, is_known
 from stethos.data.table import Table
 from stethos.data.wording import first_line, listed, quoted
 from stethos.errors import InputError
@@ -23,17 +24,32 @@ def read_workbook(path: Path, source: str, sheet: str | None) -> Table:
                 ]
             else:
                 names = [_sheet_named(sheet, workbook.sheet_names, source)]
-            grids = {name: _grid(workbook.get_sheet_by_name(name)) for name in names}
+            grids = {name: _grid(workbook, name) for name in names}
     except CalamineError as error:
         raise InputError(
             f"{source} is not a readable spreadsheet ({first_line(error)}). "
             "Save it again, without a password."
         ) from None
-    filled = [name for name, rows in grids.items() if not all(map(is_blank_row, rows))]
-    if len(filled) > 1:
+    name = _choose_sheet(grids, source)
+    notes = [f"Read the sheet {quoted(name)} of {source}."] if len(grids) > 1 else []
+    return table_from_grid(grids[name], range(1, len(grids[name]) + 1), source, notes=notes)
+
+
+def _choose_sheet(grids: dict[str, list[list[str]]], source: str) -> str:
+    """The only sheet with usual column names, as against a cover note, or the only one in use."""
+    samples = {name: sample_rows(rows) for name, rows in grids.items()}
+    filled = [name for name, sample in samples.items() if sample]
+    candidates = [name for name in filled if _has_usual_header(samples[name])] or filled
+    if not candidates:
+        raise InputError(f"{source} has no rows on a visible sheet. Give one example per row.")
+    if len(candidates) > 1:
         raise InputError(f"{source} has the sheets {listed(filled)}. Choose one with --sheet.")
-    rows = grids[filled[0]] if filled else []
-    return table_from_grid(rows, range(1, len(rows) + 1), source)
+    return candidates[0]
+
+
+def _has_usual_header(sample: list[Row]) -> bool:
+    header = find_header(sample)
+    return header is not None and any(map(is_known, sample[header]))
 
 
 def _sheet_named(wanted: str, names: list[str], source: str) -> str:
@@ -45,9 +61,15 @@ def _sheet_named(wanted: str, names: list[str], source: str) -> str:
     )
 
 
-def _grid(sheet: Any) -> list[list[str]]:
+def _grid(workbook: Any, name: str) -> list[list[str]]:
+    sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
     # The empty area above the table is kept, so that rows have the numbers that the user sees.
-    return [list(map(_shown, row)) for row in sheet.to_python(skip_empty_area=False)]
+    rows = [list(map(_shown, row)) for row in sheet.to_python(skip_empty_area=False)]
+    # A label or group that is merged down several rows belongs to each.
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return rows
 
 
 def _shown(cell: Any) -> str:
