@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from stethos.report.blocks import Block
-from stethos.report.result import Record, Result
+from stethos.reports.blocks import Block
+from stethos.reports.result import Record, Result
 from stethos.stats.estimate import Estimate
 from stethos.studies.probe.figures import probe_blocks
 

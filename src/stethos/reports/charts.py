@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, TypeVar
 
-from stethos.report.blocks import Plot, Slider, clipped, multi_line, one_line, written
+from stethos.reports.blocks import Plot, Slider, clipped, multi_line, one_line, written
 from stethos.stats.estimate import Estimate
 
 Spec = dict[str, Any]

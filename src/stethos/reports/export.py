@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from stethos.errors import InputError
-from stethos.report.blocks import Chart, Report, one_line
+from stethos.reports.blocks import Chart, Report, one_line
 
 FIGURE_FORMATS = ("svg", "png", "pdf")
 # The prefix lets a folder be checked before the study has run and named its charts.

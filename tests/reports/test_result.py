@@ -10,11 +10,11 @@ from report.made_up import HOSTILE, TAGS, hostile_result, probe_result
 from rich.console import Console
 
 from stethos.notices import printable
-from stethos.report.blocks import Chart, KeyFigures, Paragraph, Table
-from stethos.report.charts import Curve, curves
-from stethos.report.folder import read_result
-from stethos.report.result import Result
-from stethos.report.terminal import show
+from stethos.reports.blocks import Chart, KeyFigures, Paragraph, Table
+from stethos.reports.charts import Curve, curves
+from stethos.reports.folder import read_result
+from stethos.reports.result import Result
+from stethos.reports.terminal import show
 
 
 def printed(result, **console):

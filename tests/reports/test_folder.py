@@ -6,7 +6,7 @@ import pytest
 from report.made_up import probe_result
 
 from stethos.errors import InputError
-from stethos.report.folder import FORMAT, LEDGER, check_folder, read_result, write_folder
+from stethos.reports.folder import FORMAT, LEDGER, check_folder, read_result, write_folder
 from stethos.studies.probe.result import ProbeResult
 
 FIGURE = "stethos-layers.svg"

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from stethos.report.blocks import one_line
+from stethos.reports.blocks import one_line
 
 
 def repeat_command(study: str, arguments: Mapping[str, str], settings: Mapping[str, Any]) -> str:

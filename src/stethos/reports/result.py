@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, ConfigDict
 
 from stethos.notices import printable
-from stethos.report import html
-from stethos.report.blocks import Block, Report
-from stethos.report.command import repeat_command
-from stethos.report.export import figure_files, figure_formats
-from stethos.report.folder import FORMAT, PAGE, RESULT, Folder, write_folder
+from stethos.reports import html
+from stethos.reports.blocks import Block, Report
+from stethos.reports.command import repeat_command
+from stethos.reports.export import figure_files, figure_formats
+from stethos.reports.folder import FORMAT, PAGE, RESULT, Folder, write_folder
 from stethos.stats.estimate import Estimate
 
 if TYPE_CHECKING:

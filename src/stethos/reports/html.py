@@ -5,8 +5,8 @@ from contextlib import suppress
 from html import escape
 from pathlib import Path
 
-from stethos.report.blocks import Report, multi_line, one_line, value_and_interval
-from stethos.report.folder import PAGE_SIGNATURE, write_atomically
+from stethos.reports.blocks import Report, multi_line, one_line, value_and_interval
+from stethos.reports.folder import PAGE_SIGNATURE, write_atomically
 
 _PAGE_FILES = Path(__file__).with_name("page")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from stethos.errors import InputError
-from stethos.report.export import figure_formats, is_figure
+from stethos.reports.export import figure_formats, is_figure
 
 FORMAT = 1
 RESULT = "result.json"

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from report.made_up import HOSTILE
 
-from stethos.report.command import repeat_command
+from stethos.reports.command import repeat_command
 
 SOURCES = {"model": "gpt2", "data": "my reviews.csv"}
 

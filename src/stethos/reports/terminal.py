@@ -5,7 +5,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table as Grid
 from rich.text import Text
 
-from stethos.report.blocks import (
+from stethos.reports.blocks import (
     Cell,
     KeyFigures,
     Paragraph,
@@ -14,7 +14,7 @@ from stethos.report.blocks import (
     value_and_interval,
     written,
 )
-from stethos.report.result import Result
+from stethos.reports.result import Result
 
 
 def show(result: Result, console: Console | None = None) -> None:
