@@ -1,1 +1,41 @@
-"""Ask a language model what it knows."""
+"""Ask a language model what it knows, with the controls that could refute the answer."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from stethos.engine.loading import load as load
+    from stethos.engine.model import Model as Model
+    from stethos.errors import InputError as InputError
+    from stethos.saved import cache as cache
+    from stethos.saved import load_result as load_result
+    from stethos.saved import report as report
+    from stethos.store.activations import Activations as Activations
+    from stethos.studies.capture import capture as capture
+    from stethos.studies.probe import probe as probe
+
+# Each name is imported when it is first used, since torch takes seconds.
+_HOMES = {
+    "Activations": "store.activations",
+    "InputError": "errors",
+    "Model": "engine.model",
+    "cache": "saved",
+    "capture": "studies.capture",
+    "load": "engine.loading",
+    "load_result": "saved",
+    "probe": "studies.probe",
+    "report": "saved",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

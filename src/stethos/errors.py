@@ -3,3 +3,8 @@
 
 class InputError(ValueError):
     """The input cannot be used. The message is one line that names the cause and the remedy."""
+
+
+def first_line(error: BaseException) -> str:
+    """What another library's error says, short enough to quote in ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -41,6 +41,7 @@ def find_text(table: Table, name: str | None) -> str:
     unused = [other for other, cells in samples.items() if not cells]
     candidates = (
         _named(possible, names.TEXT)
+        or _named(table.columns, names.TEXT[:2])  # such as sums, which have no letters
         or _named(unused, names.TEXT[:1])  # so that the error is about its empty cells
         or [other for other in possible if _is_running_text(samples[other])]
         or [other for other in possible if not _repeats(list(map(str, samples[other])))]

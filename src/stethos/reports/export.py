@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from stethos.errors import InputError
 from stethos.reports.blocks import Chart, Report, one_line
@@ -24,6 +25,11 @@ def is_figure(file_name: str, formats: Iterable[str] = FIGURE_FORMATS) -> bool:
     """Whether stethos might give this name to a figure in one of these formats."""
     match = _FIGURE_FILE.fullmatch(file_name)
     return match is not None and match[1] in formats
+
+
+def formats_in(folder: Path) -> list[str]:
+    """The formats in which a folder already has figures."""
+    return [path.suffix[1:] for path in folder.iterdir() if is_figure(path.name)]
 
 
 def figure_files(report: Report, formats: Iterable[str]) -> dict[str, bytes]:

@@ -7,7 +7,6 @@ other file is ours only while it matches its hash in the folder's ledger.
 import hashlib
 import json
 import os
-import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import Any
 
 from stethos.errors import InputError
 from stethos.reports.export import figure_formats, is_figure
+from stethos.store.files import write_durably
 
 FORMAT = 1
 RESULT = "result.json"
@@ -56,7 +56,7 @@ def write_folder(dir: Folder, files: Mapping[str, bytes]) -> Path:
         new = {(name, _hash(data)) for name, data in files.items() if name not in (RESULT, PAGE)}
         _write_ledger(folder, old | new)  # so that an interrupted run leaves only files it owns
         for name, data in files.items():
-            write_atomically(folder / name, data)
+            write_durably(folder / name, data)
         for path in list(folder.iterdir()):
             if path.name not in files and _is_ours(path, old):
                 if is_figure(path.name):
@@ -83,19 +83,6 @@ def read_result(dir: Folder) -> dict[str, Any]:
     if not _is_result(content):
         raise InputError(f"{path} is damaged, or is not a stethos result; run the study again.")
     return content
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _path(dir: Folder) -> Path:
@@ -146,7 +133,7 @@ def _read_ledger(folder: Path) -> Ledger:
 
 def _write_ledger(folder: Path, ledger: Ledger) -> None:
     if ledger:
-        write_atomically(folder / LEDGER, json.dumps({"written": sorted(ledger)}).encode())
+        write_durably(folder / LEDGER, json.dumps({"written": sorted(ledger)}).encode())
     else:
         (folder / LEDGER).unlink(missing_ok=True)
 

@@ -1,12 +1,12 @@
 """A report as one offline HTML file, and as a notebook cell."""
 
-import os
-from contextlib import suppress
 from html import escape
 from pathlib import Path
 
 from stethos.reports.blocks import Report, multi_line, one_line, value_and_interval
-from stethos.reports.folder import PAGE_SIGNATURE, write_atomically
+from stethos.reports.folder import PAGE_SIGNATURE
+from stethos.store.cache import remembered
+from stethos.store.keys import digest
 
 _PAGE_FILES = Path(__file__).with_name("page")
 
@@ -43,16 +43,6 @@ def notebook_view(report: Report) -> str:
 def _vega() -> str:
     """The script that draws charts. Bundling it takes over a second, so it is kept on disk."""
     import vl_convert
-    from platformdirs import user_cache_path
 
-    cache = Path(os.environ.get("STETHOS_CACHE") or user_cache_path("stethos")).expanduser()
-    kept = cache / f"vega-{vl_convert.__version__}.js"  # type: ignore[attr-defined]
-    with suppress(OSError, ValueError):
-        script = kept.read_bytes().decode()
-        if "window.vegaLite=" in script[-200:]:  # its last statement, so it is whole
-            return script
-    script = vl_convert.javascript_bundle()  # type: ignore[call-arg]
-    with suppress(OSError):  # without a cache, a report is only slower
-        cache.mkdir(parents=True, exist_ok=True)
-        write_atomically(kept, script.encode())
-    return script
+    key = digest(["vega", vl_convert.__version__])  # type: ignore[attr-defined]
+    return remembered("scripts", key, vl_convert.javascript_bundle)  # type: ignore[arg-type]

@@ -92,6 +92,10 @@ class Result(Record):
         """The content of `result.json`."""
         return self.model_dump(mode="json")
 
+    def as_json(self) -> str:
+        text = json.dumps(self.to_dict(), indent=1, ensure_ascii=False)
+        return text.encode(errors="backslashreplace").decode()
+
     def to_frame(self) -> "pd.DataFrame":
         """The main table. An estimate takes three columns: `name`, `name_low` and `name_high`."""
         import pandas as pd
@@ -104,8 +108,7 @@ class Result(Record):
         report = self.report()
         files = self.attachments() | figure_files(report, formats)
         files[PAGE] = html.page(report).encode()
-        text = json.dumps(self.to_dict(), indent=1, ensure_ascii=False) + "\n"
-        files[RESULT] = text.encode(errors="backslashreplace")  # last: it marks a finished save
+        files[RESULT] = f"{self.as_json()}\n".encode()  # last: it marks a finished save
         return write_folder(dir, files)
 
     def _repr_html_(self) -> str:

@@ -4,7 +4,16 @@ from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
-from stethos.reports.blocks import Block, Cell, Chart, KeyFigures, Paragraph, Table, clipped, written
+from stethos.reports.blocks import (
+    Block,
+    Cell,
+    Chart,
+    KeyFigures,
+    Paragraph,
+    Table,
+    clipped,
+    written,
+)
 from stethos.reports.charts import Curve, curves, heat_map, scatter
 from stethos.stats.estimate import Estimate
 

@@ -29,7 +29,7 @@ class LayerScores(ControlledScores):
     layer: int
     defined: bool = True  # false where every row has the same state; it then has no scores
     compression: float | None = None  # a uniform code's length over the probe's online code's
-    heads: list[float] | None = None  # each head's accuracy (or R²), with `site="heads"`
+    heads: list[float | None] | None = None  # each head's accuracy (or R²), with `site="heads"`
 
 
 class Baseline(Scores):
@@ -103,7 +103,8 @@ class ProbeResult(ControlledScores, Result):
     unit: Literal["text", "word", "token", "row"]  # what one row is
     best_layer: int
     best_head: int | None = None
-    p_value: float  # of a permutation test that allows for the search over layers
+    penalty: float  # of the best layer's probe
+    p_value: float  # of a test that allows for the search over layers
     control: str  # which control labels were used, as a phrase
     layers: list[LayerScores]
     baselines: list[Baseline]

@@ -1,0 +1,3 @@
+from stethos.cli import main
+
+main()

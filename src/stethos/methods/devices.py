@@ -1,0 +1,32 @@
+"""Where arithmetic runs, and in which type."""
+
+import torch
+
+from stethos.errors import InputError
+
+_DTYPES = {
+    "float32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+    "float64": torch.float64,
+}
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or else the machine's accelerator, or else the CPU."""
+    if name is None or name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise InputError(
+            f"There is no device {str(name)!r} here. Use cpu, or leave --device out."
+        ) from None
+
+
+def choose_dtype(name: str | torch.dtype | None) -> torch.dtype | None:
+    if name is None or name == "auto":
+        return None
+    if (dtype := _DTYPES.get(str(name).removeprefix("torch."))) is None:
+        raise InputError(f"--dtype is one of {', '.join(_DTYPES)}, not {name!r}.")
+    return dtype

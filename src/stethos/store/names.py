@@ -1,0 +1,3 @@
+"""File names that are needed without the code that reads them."""
+
+ACTIVATIONS_FILE = "activations.safetensors"

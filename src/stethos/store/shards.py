@@ -1,0 +1,111 @@
+"""Captured states on disk, found row by row.
+
+Each shard holds its rows' keys and is named by its content's hash. So there is no index to lock
+or to fall out of step, runs can share a folder, and damage shows.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+import xxhash
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from stethos.data.ragged import Integers, Ragged
+from stethos.notices import notify
+from stethos.store import cache
+
+Keys = NDArray[np.bytes_]  # 16 bytes for each sequence
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The states of some of a job's sequences, in that order."""
+
+    sequences: Integers
+    states: dict[int, Tensor]  # by layer, [reads, width]
+
+
+def _checksum(tensors: dict[str, Tensor]) -> str:
+    hasher = xxhash.xxh3_128()
+    for name, tensor in sorted(tensors.items()):
+        hasher.update(f"{name}{list(tensor.shape)}".encode())
+        hasher.update(tensor.numpy())
+    return hasher.hexdigest()
+
+
+class Shards:
+    """The shards of one model, site and choice of layers."""
+
+    def __init__(self, context: str, keys: Keys, counts: Integers) -> None:
+        self._folder = cache.cache_folder() / "activations" / context
+        self._keys, self._counts = keys, counts
+        self._writable = True
+
+    def found(self, missing: NDArray[np.bool_]) -> Iterator[Piece]:
+        """What the cache has of the missing sequences, which are then marked as not missing."""
+        order = np.argsort(self._keys)
+        ordered = self._keys[order]
+        for path in self._folder.glob("*.safetensors"):
+            if not missing.any():
+                return
+            try:
+                with safe_open(path, "pt") as shard:
+                    held = shard.get_tensor("keys").numpy().view("S16")[:, 0]
+                first, last = (np.searchsorted(ordered, held, side) for side in ("left", "right"))
+                matches = Ragged(order, first, last - first)
+                wanted, once = np.unique(order[matches.indices(np.arange(len(held)))], True)
+                places = matches.owners[once][missing[wanted]]
+                wanted = wanted[missing[wanted]]
+                if not len(wanted):
+                    continue
+                states = self._read(path, places)
+            except FileNotFoundError:  # pruned by another run
+                continue
+            except (OSError, SafetensorError, ValueError, RuntimeError):
+                notify("A damaged file in the cache is being computed again.")
+                with suppress(OSError):
+                    path.unlink()
+                continue
+            missing[wanted] = False
+            yield Piece(wanted, states)
+
+    def _read(self, path: Path, places: Integers) -> dict[int, Tensor]:
+        tensors = load_file(path)
+        if _checksum(tensors) != path.stem:
+            raise ValueError(path)
+        cache.mark_used(path)
+        del tensors["keys"]
+        counts = tensors.pop("counts").numpy()
+        reads = torch.from_numpy(Ragged.split(counts, counts).indices(places))
+        return {layer: tensors[str(layer)][reads] for layer in sorted(map(int, tensors))}
+
+    def add(self, piece: Piece) -> None:
+        if not self._writable:
+            return
+        keys = self._keys[piece.sequences].view(np.uint8).reshape(-1, 16)
+        tensors = {str(layer): states.cpu() for layer, states in piece.states.items()} | {
+            "keys": torch.from_numpy(keys),
+            "counts": torch.from_numpy(self._counts[piece.sequences]),
+        }
+        try:
+            with cache.writing(self._folder / f"{_checksum(tensors)}.safetensors") as partial:
+                save_file(tensors, partial)
+        except (OSError, SafetensorError) as error:  # costs time later, and never the result
+            self._writable = False
+            notify(f"The cache could not be written: {error}")
+
+
+def row_keys(*parts: Sequence[bytes]) -> Keys:
+    """A key for each sequence, from everything that decides its states."""
+    hashes = (
+        xxhash.xxh3_128_digest(b"".join(len(part).to_bytes(8) + part for part in row))
+        for row in zip(*parts, strict=True)
+    )
+    return np.frombuffer(b"".join(hashes), dtype="S16")

@@ -1,0 +1,78 @@
+"""A study whose model, files, settings and code are all unchanged gives its earlier result."""
+
+import hashlib
+import os
+import platform
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from stethos.engine.checkpoint import locate
+from stethos.errors import InputError
+from stethos.notices import notify
+from stethos.store import cache
+from stethos.store.keys import digest, file_stamps
+from stethos.workflows.provenance import versions
+from stethos.workflows.sources import is_saved
+
+# The arguments that name a model, in any study.
+_MODELS = {"model", "other", "suspect", "base", "unrelated"}
+_SETTINGS = ("CUDA_VISIBLE_DEVICES", "STETHOS_ONEDNN")
+
+
+class _NotRepeatableError(Exception):
+    """An argument is an object in memory or a pipe, and could be anything next time."""
+
+
+def recalled(function: Callable[..., Any], kind: Any, arguments: dict[str, Any]) -> Any:
+    key = _key(function, arguments)
+    if key and (text := cache.recall("results", key)):
+        notify("Nothing has changed, so this result is from the cache. --no-cache recomputes it.")
+        return kind.model_validate_json(text)
+    result = function(**arguments)
+    # The key is made again in case a file changed during the run.
+    if key and not result.attachments() and key == _key(function, arguments):
+        cache.remember("results", key, result.as_json())
+    return result
+
+
+def _key(function: Callable[..., Any], arguments: dict[str, Any]) -> str | None:
+    if not arguments["cache"] or arguments.get("trust_remote_code"):
+        return None
+    given = {name: value for name, value in arguments.items() if name not in ("out", "figures")}
+    try:
+        contents = [_content(value) for value in given.values()]
+        models = [name for key in _MODELS & given.keys() for name in _listed(given[key])]
+        hubs = sorted(
+            locate(os.fspath(m), given.get("revision")).stamp for m in models if not is_saved(m)
+        )
+    except (_NotRepeatableError, InputError, OSError, ValueError):
+        return None  # the study itself will say what is wrong
+    code = file_stamps(Path(__file__).parents[1].rglob("*.py"))
+    machine = [platform.node(), *map(os.environ.get, _SETTINGS)]
+    return digest([function.__qualname__, given, contents, hubs, code, versions(), machine])
+
+
+def _listed(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _content(value: Any) -> Any:
+    """What lies behind the value, if it names a file or a folder."""
+    if isinstance(value, list):
+        return [_content(item) for item in value]
+    if value is None or isinstance(value, int | float):
+        return None
+    if not isinstance(value, str | os.PathLike):
+        raise _NotRepeatableError
+    path = os.path.expanduser(value)  # noqa: PTH111 (pathlib raises on a long text or "~name")
+    if not os.path.exists(path):  # noqa: PTH110
+        return None
+    if Path(path).is_dir() or is_saved(path):
+        return file_stamps(Path(path).iterdir() if Path(path).is_dir() else [Path(path)])
+    if not Path(path).is_file():
+        raise _NotRepeatableError
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]

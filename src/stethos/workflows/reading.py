@@ -1,0 +1,140 @@
+"""From a model and examples to activations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from stethos.errors import InputError
+from stethos.store.activations import Activations, Origin
+from stethos.workflows.examples import Examples
+from stethos.workflows.options import (
+    ModelOptions,
+    PromptOptions,
+    ReadOptions,
+    SiteOptions,
+    with_defaults,
+)
+from stethos.workflows.study import flag, plain
+
+# What decides the states, and so is saved with them.
+_READING = {**PromptOptions.__annotations__, **SiteOptions.__annotations__}.keys()
+
+
+def open_model(model: Any, examples: Examples, options: ReadOptions) -> Any:
+    """A loaded model, a network on tensors, or activations as they are."""
+    if isinstance(model, Activations):
+        _refuse_reading_options(model, options)
+        return model
+    from torch import nn
+
+    from stethos.engine.loading import converted, load
+
+    if examples.inputs is None:
+        given = {name: options[name] for name in ModelOptions.__annotations__}  # type: ignore[literal-required]
+        return load(model, device=options["device"], **given)
+    if not isinstance(model, nn.Module):
+        raise InputError("A tensor of inputs needs a torch.nn.Module in the model's place.")
+    return converted(model, options["device"], options["dtype"])
+
+
+def read(
+    model: Any, examples: Examples, options: ReadOptions, layers: Sequence[int] | None = None
+) -> Activations:
+    """The activations of an opened model, at these layers or else at those of the options."""
+    layers = options["layers"] if layers is None else layers
+    if isinstance(model, Activations):
+        return model if layers is None else model.only(layers)
+    if examples.inputs is None:
+        return _read_texts(model, examples, options, layers)
+    return _read_tensors(model, examples, options, layers)
+
+
+def _read_texts(
+    model: Any, examples: Examples, options: ReadOptions, layers: Sequence[int] | None
+) -> Activations:
+    from stethos.engine.capture import capture_states
+    from stethos.engine.encoding import default_pool, encode
+    from stethos.engine.fingerprint import fingerprint, function_key
+    from stethos.engine.sites import head_count
+
+    if (prompts := examples.prompts) is None:
+        raise InputError(
+            f"{examples.table.source} has no texts for the model. Name them with --text."
+        )
+    pool, site = options["pool"] or default_pool(model), options["site"]
+    encoded = encode(
+        model,
+        prompts,
+        pool=pool,
+        start_token=options["start_token"],
+        truncate=options["truncate"],
+        max_tokens=options["max_tokens"],
+    )
+    key = function_key(model, fingerprint(model)) if options["cache"] else None
+    numbers, states = capture_states(
+        model, encoded, prompts.where, site=site, layers=layers, cache_key=key
+    )
+    origin = Origin(
+        model.name,
+        None,  # hashing weights takes time, so it waits until a result or a file needs it
+        _settings(options) | {"text": examples.text, "pool": pool},
+        head_count(model) if site == "heads" else None,
+        encoded.notes,
+        examples.table,
+        encoded.reads.rows,
+        encoded.reads.words if prompts.words else None,
+        encoded.reads.stops - 1,
+        encoded.last_tokens,
+    )
+    return Activations(states, layers=numbers, origin=origin)
+
+
+def _read_tensors(
+    network: Any, examples: Examples, options: ReadOptions, layers: Sequence[int] | None
+) -> Activations:
+    from stethos.engine.tensors import capture_tensors
+
+    pool = options["pool"] or "mean"
+    numbers, states = capture_tensors(
+        network,
+        examples.inputs,
+        examples.table.where,
+        site=options["site"],
+        blocks=options["blocks"],
+        layers=layers,
+        pool=pool,
+    )
+    name, settings = f"<{type(network).__name__}>", _settings(options) | {"pool": pool}
+    origin = Origin(name, None, settings, None, [], examples.table, np.arange(len(examples.table)))
+    return Activations(states, layers=numbers, origin=origin)
+
+
+def weights_fingerprint(model: Any, options: ReadOptions) -> str | None:
+    """Of an opened model, or of the one that activations came from."""
+    if isinstance(model, Activations):
+        return model.origin.fingerprint if model.origin else None
+    from stethos.engine.fingerprint import fingerprint, weights_hash
+    from stethos.engine.model import Model
+
+    if isinstance(model, Model):
+        return fingerprint(model, cache=options["cache"])
+    return weights_hash(model)
+
+
+def _settings(options: ReadOptions) -> dict[str, Any]:
+    """Spans and tools given as objects cannot be looked up again, so they are not kept."""
+    given: dict[str, Any] = dict(options)
+    kept = {name: plain(given[name]) for name in _READING}
+    return kept | {name: None for name in ("span", "tools") if not isinstance(given[name], str)}
+
+
+def _refuse_reading_options(activations: Activations, options: ReadOptions) -> None:
+    defaults: dict[str, Any] = dict(with_defaults())
+    saved = activations.origin.settings if activations.origin else {}
+    for name in sorted((_READING | ModelOptions.__annotations__.keys()) - {"text", "layers"}):
+        if (given := options[name]) not in (defaults[name], saved.get(name)):  # type: ignore[literal-required]
+            raise InputError(
+                f"These activations are already captured, so {flag(name)} {given} cannot apply. "
+                "Leave it out, or give the model."
+            )
