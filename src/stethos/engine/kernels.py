@@ -15,7 +15,7 @@ from stethos.methods import product
 
 _TANH_GELUS = (NewGELUActivation, FastGELUActivation, GELUTanh)
 _MOST_PACKED_BYTES = 2 << 30  # packing copies the weights, so a large model goes without
-_FEWEST_TOKENS_TO_PACK = 4096
+_FEWEST_TOKENS_TO_PACK = 8192
 
 
 def _tanh_gelu(x: Tensor) -> Tensor:
