@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from typing import Any
 
 import cyclopts
 
@@ -22,7 +23,7 @@ def _app() -> cyclopts.App:
         default_parameter=cyclopts.Parameter(negative_iterable=()),
         result_action="return_value",
     )
-    functions = [*map(studies.named, studies.NAMES), saved.report, saved.cache]
+    functions: list[Any] = [*map(studies.named, studies.NAMES), saved.report, saved.cache]
     for place, function in enumerate(functions):
         app.command(as_command(function), sort_key=place)
     return app

@@ -17,7 +17,7 @@ _OWN = Group("Options", sort_key=0)
 _GROUPS = {
     name: group
     for place, options in enumerate(GROUPS, 1)
-    for group in [Group(options.__doc__, sort_key=place)]
+    for group in [Group(str(options.__doc__), sort_key=place)]
     for name in options.__annotations__
 }
 _JSON = inspect.Parameter(
@@ -56,13 +56,14 @@ def _for_shell(parameter: inspect.Parameter) -> inspect.Parameter:
     """What may be any object in Python is a name or a path here."""
     kinds = {Any: str, list[Any] | None: list[str] | None}
     kind = kinds.get(parameter.annotation, parameter.annotation)
+    kind = kind | None if parameter.default is None else kind
     if parameter.kind is not parameter.KEYWORD_ONLY:
         return parameter.replace(annotation=kind, kind=parameter.POSITIONAL_ONLY)
     settings = Parameter(
         group=_GROUPS.get(parameter.name, _OWN),
         negative=() if parameter.default is False else None,
         show_default=bool(parameter.default),
-        consume_multiple=parameter.name in ("layers", "figures") or None,
+        consume_multiple=parameter.name in ("layers", "figures", "templates") or None,
     )
     return parameter.replace(annotation=Annotated[kind, settings])
 

@@ -198,7 +198,7 @@ class _Encoder:
         """The tokens that overlap each region."""
         offsets = np.array(places)
         real = np.flatnonzero((offsets[:, 1] > offsets[:, 0]) & (np.arange(len(places)) >= first))
-        begins, ends = np.array(regions).T
+        begins, ends = map(np.array, zip(*regions, strict=True))
         starts = np.searchsorted(offsets[real, 1], begins, "right")
         stops = np.searchsorted(offsets[real, 0], ends, "left")
         found = np.flatnonzero((starts < stops) & (begins < ends))
@@ -209,8 +209,8 @@ class _Encoder:
                 )
                 raise InputError(f"The part to read in {self.prompts.where(row)} {cause}.")
             self.unread_words += [row] * (len(regions) - len(found))
-        spans = zip(real[starts[found]], real[stops[found] - 1] + 1, found, strict=True)
-        return [(row, *span) for span in spans]
+        spans = np.stack([real[starts[found]], real[stops[found] - 1] + 1, found], axis=1)
+        return [(row, *span) for span in spans.tolist()]
 
 
 def _special_counts(tokenizer: Any, templated: bool) -> tuple[int, int]:

@@ -36,7 +36,8 @@ def weights_hash(network: nn.Module) -> str:
     for value in network.state_dict().values():
         for tensor in _plain_tensors(value):
             hasher.update(f"{tensor.dtype}{list(tensor.shape)}".encode())
-            hasher.update(tensor.detach().reshape(-1).contiguous().view(torch.uint8).cpu().numpy())
+            flat = tensor.detach().reshape(-1).contiguous()
+            hasher.update(flat.view(torch.uint8).cpu().numpy().data)
     return hasher.hexdigest()
 
 

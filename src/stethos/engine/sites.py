@@ -77,10 +77,10 @@ def _projection(block: nn.Module) -> nn.Module:
 
 
 def _mlp(block: nn.Module) -> nn.Module:
-    found = _parts(block, _MLP) or [dict(block.named_modules()).get("output.dense")]  # as in BERT
-    if found[0] is None:
-        raise _unknown(block, "MLP")
-    return found[0]
+    last_layers = [part for name, part in block.named_modules() if name == "output.dense"]  # BERT's
+    if found := _parts(block, _MLP) or last_layers:
+        return found[0]
+    raise _unknown(block, "MLP")
 
 
 def head_count(model: Model) -> int:

@@ -19,8 +19,8 @@ def shared_with_previous(sequences: Ragged) -> Integers:
     starts, lengths = sequences.starts, sequences.lengths
     shared = np.minimum(lengths[1:], lengths[:-1])
     these, previous = ranges(starts[1:], shared), ranges(starts[:-1], shared)
-    pairs = Ragged.split(sequences.items[these] != sequences.items[previous], shared)
-    differs = np.flatnonzero(pairs.items)
+    pairs = Ragged.split(these, shared)
+    differs = np.flatnonzero(sequences.items[these] != sequences.items[previous])
     np.minimum.at(shared, pairs.owners[differs], pairs.positions[differs])
     return np.concatenate([[0], shared])
 

@@ -13,7 +13,7 @@ from stethos.notices import notify
 from stethos.store.files import atomically
 from stethos.store.keys import digest
 
-KINDS = ("activations", "fingerprints", "results", "scripts")
+KINDS = ("activations", "fingerprints", "replies", "results", "scripts")
 # STETHOS_CACHE may name a folder that holds other things. Only files named like ours are ours.
 _OURS = re.compile(r"[0-9a-f]{32}(\.safetensors)?|\.[0-9a-f]{32}\.partial")
 

@@ -36,7 +36,7 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
     hasher = xxhash.xxh3_128()
     for name, tensor in sorted(tensors.items()):
         hasher.update(f"{name}{list(tensor.shape)}".encode())
-        hasher.update(tensor.numpy())
+        hasher.update(tensor.numpy().data)
     return hasher.hexdigest()
 
 

@@ -51,7 +51,7 @@ def examples_for(
             "Give a row for each, in the same order."
         )
     if origin and origin.tokens is not None:
-        known = _with_prompts(origin.table, options | origin.settings, ())  # type: ignore[arg-type]
+        known = _with_prompts(origin.table, options | origin.settings, ())
         _check_same_texts(table, known)
         return replace(known, table=replace(table, columns=origin.table.columns | table.columns))
     # Any column of names could pass for text, so beside an array it must be called so.

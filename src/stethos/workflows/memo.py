@@ -18,7 +18,7 @@ from stethos.workflows.provenance import versions
 from stethos.workflows.sources import is_saved
 
 # The arguments that name a model, in any study.
-_MODELS = {"model", "other", "suspect", "base", "unrelated"}
+_MODELS = {"model", "other", "suspect", "base", "unrelated", "backward", "embedder", "judge", "entailer"}
 _SETTINGS = ("CUDA_VISIBLE_DEVICES", "STETHOS_ONEDNN")
 
 
@@ -75,4 +75,4 @@ def _content(value: Any) -> Any:
     if not Path(path).is_file():
         raise _NotRepeatableError
     with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()

@@ -41,7 +41,9 @@ def search(
     description: str = "Fitting probes",
 ) -> Search:
     """One layer is held at a time, so `visit` takes what it needs of each that is defined."""
-    best, errors, penalties = None, {}, {}
+    best = None
+    errors: dict[Site, float] = {}
+    penalties: dict[Site, float] = {}
     for layer in _layers(sweep, units, description):
         visit(layer)
         best = best.or_better(layer.outcome, sweep.task.folds) if best else layer.outcome

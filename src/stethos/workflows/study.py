@@ -67,7 +67,7 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
             result.save(out, figures)
         return result
 
-    return with_options(run)  # type: ignore[return-value]
+    return with_options(run)  # type: ignore[arg-type]
 
 
 def result_class(function: Callable[..., Any]) -> Any:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from stethos.methods.product import Multiplier, linear
 
-_VALUES_AT_ONCE = 1 << 23
+_VALUES_AT_ONCE = 1 << 21
+_WIDEST_ALWAYS_WHOLE = 256
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,42 @@ class Design:
 
 
 @dataclass(frozen=True)
+class Rotation:
+    """Takes states to the principal components of their standardised form, keeping all lengths.
+
+    Where only the leading components were found, what they leave follows in the states' own axes.
+    """
+
+    centre: Tensor
+    scale: Tensor
+    components: Tensor  # [components, width]
+    variances: Tensor  # of each coordinate; for what is left, a typical one
+
+    @property
+    def _partial(self) -> bool:
+        return len(self.variances) > len(self.components)
+
+    def __call__(self, states: Tensor, spare: int = 0) -> Tensor:
+        """[rows, coordinates], and so many spare columns of ones."""
+        size, leading = len(self.variances), len(self.components)
+        result = states.new_empty(len(states), size + spare)
+        result[:, size:] = 1
+        for part, place in zip(_parts(states), result.split(_step(states)), strict=True):
+            standardised = (part - self.centre).mul_(self.scale)
+            place[:, :leading] = along = linear(standardised, self.components)
+            if self._partial:
+                place[:, leading:size] = standardised.sub_(linear(along, self.components.T))
+        return result
+
+    def back(self, weights: Tensor) -> Tensor:
+        """Weights on centred states, from weights on these coordinates."""
+        leading, rest = weights.tensor_split([len(self.components)], dim=-1)
+        if not self._partial:
+            return leading @ self.components * self.scale
+        return (rest + (leading - rest @ self.components.T) @ self.components) * self.scale
+
+
+@dataclass(frozen=True)
 class Features:
     """States of [rows, width]. With `owners` they are tokens, and say which row each belongs to."""
 
@@ -30,68 +67,51 @@ class Features:
     owners: Tensor | None = None
 
     @cached_property
-    def _moments(self) -> tuple[Tensor, Tensor]:
-        mean = self.states.mean(0)
-        squares = ((part - mean).square_().sum(0) for part in self._parts)
-        variance = reduce(torch.add, squares) / len(self.states)
-        varies = self.states.amax(0) - self.states.amin(0) > 1e-6 * mean.abs()
-        return mean, torch.where(varies & (variance > 0), variance**-0.5, 0)
-
-    @property
-    def _parts(self) -> tuple[Tensor, ...]:
-        return self.states.split(max(1, _VALUES_AT_ONCE // self.states.shape[1]))
-
-    @property
     def mean(self) -> Tensor:
-        return self._moments[0]
+        return self.states.mean(0)
+
+    @cached_property
+    def _scale(self) -> Tensor:
+        squares = ((part - self.mean).square_().sum(0) for part in _parts(self.states))
+        variance = reduce(torch.add, squares) / len(self.states)
+        varies = self.states.amax(0) - self.states.amin(0) > 1e-6 * self.mean.abs()
+        return torch.where(varies & (variance > 0), variance**-0.5, 0)
 
     @property
     def varies(self) -> bool:
         """False where every row has the same state, so that there is nothing to fit."""
-        return bool(self._moments[1].any())
+        return bool(self._scale.any())
 
     @cached_property
-    def _eigenbasis(self) -> tuple[Tensor, Tensor]:
-        mean, scale = self._moments
+    def rotation(self) -> Rotation:
         rows, width = self.states.shape
-        standardised = ((part - mean).mul_(scale) for part in self._parts)
-        if rows > width:
-            variances, basis = _eigh(reduce(torch.add, (linear(x.T, x.T) for x in standardised)))
-            return variances.clamp(min=0) / rows, basis.T * scale
+        standardised = ((part - self.mean).mul_(self._scale) for part in _parts(self.states))
+        if width <= _WIDEST_ALWAYS_WHOLE or rows >= 8 * width:
+            squares, axes = _eigh(reduce(torch.add, (linear(x.T, x.T) for x in standardised)))
+            return Rotation(self.mean, self._scale, axes.T.contiguous(), squares / rows)
+        # With few rows, finding every component would take longer than the fits that it speeds up.
         x = torch.cat(list(standardised))
-        variances, left = _eigh(linear(x, x))
-        kept = variances > 1e-6 * variances[-1]
-        basis = linear((left[:, kept] / variances[kept].sqrt()).T, x.T)
-        return variances[kept] / rows, basis * scale
-
-    @property
-    def variances(self) -> Tensor:
-        """Of the principal components of the standardised states, the largest last."""
-        return self._eigenbasis[0]
-
-    @property
-    def basis(self) -> Tensor:
-        """[components, width]: takes centred states to those components."""
-        return self._eigenbasis[1]
+        span = x[torch.linspace(0, rows - 1, min(rows, width // 8)).long()]
+        for _ in range(2):
+            span = torch.linalg.qr(linear(linear(span, x), x.T).T.cpu()).Q.T.to(x)
+        along = linear(span, x)
+        squares, axes = _eigh(linear(along, along))
+        variances = torch.cat([squares, (squares[0] / 2).expand(width)]) / rows
+        return Rotation(self.mean, self._scale, axes.T @ span, variances)
 
     def project(self, weights: Tensor, centre: Tensor) -> Tensor:
         """(states - centre) @ weights.T. Centring first keeps an offset from costing digits."""
-        result = self.states.new_empty(len(self.states), len(weights))
-        for part, place in zip(self._parts, result.split(len(self._parts[0])), strict=True):
-            place.copy_(linear(part - centre, weights))
-        return result
+        return torch.cat([linear(part - centre, weights) for part in _parts(self.states)])
 
     @cached_property
     def design(self) -> Design:
         """Rotation leaves a penalised fit as it is, and makes its Hessian nearly diagonal."""
-        rows = self.project(torch.nn.functional.pad(self.basis, (0, 0, 0, 1)), self.mean)
-        rows[:, -1] = 1
-        spectrum = torch.nn.functional.pad(self.variances, (0, 1), value=1)
+        rows = self.rotation(self.states, spare=1)
+        spectrum = torch.nn.functional.pad(self.rotation.variances, (0, 1), value=1)
         return Design(Multiplier(rows), Multiplier(rows.T), spectrum)
 
     def from_design(self, weights: Tensor) -> Tensor:
-        """Weights on centred states, from weights on the design's coordinates."""
-        return linear(weights, self.basis.T)
+        return self.rotation.back(weights)
 
 
 @dataclass(frozen=True)
@@ -103,7 +123,7 @@ class SparseFeatures(Features):
         """From a scipy matrix."""
         return cls(_sparse(matrix))
 
-    @property
+    @cached_property
     def mean(self) -> Tensor:
         return torch.zeros(self.states.shape[1])
 
@@ -128,14 +148,22 @@ class SparseFeatures(Features):
         return weights
 
 
+def _step(states: Tensor) -> int:
+    return max(1, (_VALUES_AT_ONCE if states.is_cpu else 64 * _VALUES_AT_ONCE) // states.shape[1])
+
+
+def _parts(states: Tensor) -> tuple[Tensor, ...]:
+    return states.split(_step(states))
+
+
 def _eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh(matrix.cpu() if matrix.is_mps else matrix)
-    return values.to(matrix), vectors.to(matrix)
+    return values.clamp(min=0).to(matrix), vectors.to(matrix)
 
 
 def _sparse(matrix: Any) -> Tensor:
     rows = matrix.tocsr().astype("float32")
     rows.sort_indices()
     with warnings.catch_warnings(action="ignore"):  # torch calls this layout a beta
-        parts = map(torch.from_numpy, (rows.indptr, rows.indices, rows.data))
-        return torch.sparse_csr_tensor(*parts, size=rows.shape, check_invariants=False)
+        starts, columns, values = map(torch.from_numpy, (rows.indptr, rows.indices, rows.data))
+        return torch.sparse_csr_tensor(starts, columns, values, rows.shape, check_invariants=False)

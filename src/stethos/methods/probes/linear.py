@@ -37,7 +37,7 @@ def fit_regression(
 ) -> Linear:
     """scikit-learn's LogisticRegression, or Ridge for numbers, on standardised states."""
     solution = solve(features.design, problems, getattr(start, "solution", None))
-    weights = features.from_design(solution[..., :-1].contiguous())
+    weights = features.from_design(solution[..., :-1])
     return Linear(weights, solution[..., -1], features.mean, solution)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from stethos.methods.probes.contract import Fitted, Probe, Problems
-from stethos.methods.probes.features import Features
+from stethos.methods.probes.features import Features, Rotation
 from stethos.methods.product import trainable_linear
 
 _HIDDEN = 128
@@ -25,17 +25,21 @@ Forward = Callable[[dict[str, Tensor], Tensor, Tensor | None], Tensor]
 class Network:
     forward: Forward
     weights: dict[str, Tensor]  # each with the problems first
-    basis: Tensor
-    centre: Tensor
+    rotation: Rotation
 
     def scores(self, features: Features) -> Tensor:
-        inputs = features.project(self.basis, self.centre)
+        inputs = _inputs(self.rotation, features)
         if features.owners is not None:
             return self.forward(self.weights, inputs, features.owners)
         return torch.cat([self.forward(self.weights, x, None) for x in inputs.split(4096)], dim=2)
 
     def __getitem__(self, chosen: slice | Tensor) -> Self:
         return replace(self, weights={name: value[chosen] for name, value in self.weights.items()})
+
+
+def _inputs(rotation: Rotation, features: Features) -> Tensor:
+    """Shrinking the strongest components lets one learning rate suit them all."""
+    return rotation(features.states).div_((rotation.variances + 1).sqrt())
 
 
 def _first_layer(weights: Tensor, inputs: Tensor) -> Tensor:
@@ -65,7 +69,7 @@ def fit_mlp(
     features: Features, problems: Problems, seed: int = 0, start: Fitted | None = None
 ) -> Network:
     """One hidden layer of ReLUs."""
-    random, width = torch.Generator().manual_seed(seed), len(features.basis)
+    random, width = torch.Generator().manual_seed(seed), len(features.rotation.variances)
     weights = {
         "in": torch.randn(_HIDDEN, width, generator=random) / width**0.5,
         "shift": torch.zeros(_HIDDEN),
@@ -78,9 +82,9 @@ def fit_attention(
     features: Features, problems: Problems, seed: int = 0, start: Fitted | None = None
 ) -> Network:
     """It starts from equal attention, which is mean pooling."""
-    weights = {"in": torch.zeros(1 + problems.outputs, len(features.basis))}
+    weights = {"in": torch.zeros(1 + problems.outputs, len(features.rotation.variances))}
     random = torch.Generator().manual_seed(seed)
-    return _train(_attention, weights, features, problems, random, rate=0.03)
+    return _train(_attention, weights, features, problems, random, rate=0.1)
 
 
 def _train(
@@ -91,9 +95,7 @@ def _train(
     random: torch.Generator,
     rate: float,
 ) -> Network:
-    # Shrinking the strongest components lets one learning rate suit them all.
-    basis = features.basis / (features.variances + 1).sqrt()[:, None]
-    inputs = features.project(basis, features.mean)
+    inputs = _inputs(features.rotation, features)
     initial |= {"bias": torch.zeros(problems.outputs, 1)}
     rows = problems.train.shape[1]
     steps = max(_FEWEST_STEPS, _EPOCHS * rows // _BATCH)
@@ -121,7 +123,7 @@ def _train(
         starts = range(0, len(problems), _PROBLEMS_AT_ONCE)
         fits = [fit(problems[start : start + _PROBLEMS_AT_ONCE]) for start in starts]
     weights = {name: torch.cat([found[name] for found in fits]) for name in initial}
-    return Network(forward, weights, basis, features.mean)
+    return Network(forward, weights, features.rotation)
 
 
 def _batches(rows: int, random: torch.Generator) -> Iterator[Tensor]:

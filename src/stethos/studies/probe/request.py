@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from stethos.data.columns import column
+from stethos.engine.checkpoint import locate
 from stethos.errors import InputError
 from stethos.notices import notify
 from stethos.workflows.examples import examples_for
@@ -53,6 +54,8 @@ class Request:
             examples, *roles[:2], positive=given["positive"], numeric=numeric, besides=[domain]
         )
         Task.dealt(data.labels, data.groups, np.random.default_rng(0))
+        if isinstance(model, str | os.PathLike):
+            locate(os.fspath(model), options["revision"])
         found = {"text": examples.text, "label": data.label, "group": data.group}
         if unnamed := [f"--{k} {v!r}" for k, v in found.items() if v and not (given | options)[k]]:
             notify(f"Columns found: {', '.join(unnamed)}.")

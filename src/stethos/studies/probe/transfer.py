@@ -1,6 +1,7 @@
 """Whether a probe holds elsewhere: on other files, and on domains that it never saw."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -67,7 +68,7 @@ def matrix_of_sets(
     domains = np.repeat(np.arange(len(sets)), [len(part) for part in data])
     groups = numbered((k, group) for k, part in enumerate(data) for group in part.groups.tolist())
     for keys in (_texts, _groups):
-        named = [
+        named: list[list[Any]] = [
             keys(part) or [(k, row) for row in part.rows.tolist()] for k, part in enumerate(data)
         ]
         groups = merged(groups, numbered(key for part in named for key in part))
@@ -95,7 +96,7 @@ def _trained_on(sweep: Sweep, rows: Array, features: Features, penalty: float) -
     return np.where(usable[task.folds, None], scores, np.nan)
 
 
-def _transfer(name: str, task: Task, scores: Array, **shared: int) -> Transfer:
+def _transfer(name: str, task: Task, scores: Array, **shared: Any) -> Transfer:
     fields = scores_of(task, scores)
     auroc = fields.get("auroc")
     inverted = auroc.high < 0.5 if auroc else not task.classes and task.p_value(-scores) < 0.05
