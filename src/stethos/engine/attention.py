@@ -6,7 +6,7 @@ first node, so the cost is linear in the stretch's length.
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -42,28 +42,43 @@ class Tiles:
     def of(cls, tree: PrefixTree, start: int, stop: int, like: Tensor) -> Self:
         """For the nodes from start to stop, when the ancestors of `start` have been kept."""
 
+        def numbered(nodes: Integers) -> Integers:
+            return np.where(nodes >= start, nodes - start + tree.depths[start], tree.depths[nodes])
+
+        nodes = np.arange(start, stop)
+        kept = tree.ancestors(np.array([stop]))[0] if stop < len(tree) else nodes[:0]
+        return cls.among(tree, nodes, kept, numbered, like)
+
+    @classmethod
+    def among(
+        cls,
+        tree: PrefixTree,
+        nodes: Integers,
+        kept: Integers,
+        numbered: Callable[[Integers], Integers],
+        like: Tensor,
+    ) -> Self:
+        """For any nodes, in order. `numbered` says where each node's key is."""
+
         def tensor(array: Integers) -> Tensor:
             return torch.from_numpy(array).to(like.device, non_blocking=True)
 
-        def numbered(nodes: Integers) -> Tensor:
-            new = nodes - start + tree.depths[start]
-            return tensor(np.where(nodes >= start, new, tree.depths[nodes]))
-
-        size = min(tile_size(tree.depths[start:stop].mean()), stop - start)
-        firsts = np.arange(start, stop, size)
-        own = firsts[:, None] + np.arange(size)
-        ancestors = tree.ancestors(firsts)
+        size = min(tile_size(tree.depths[nodes].mean()), len(nodes))
+        places = (np.arange(0, len(nodes), size)[:, None] + np.arange(size)).clip(
+            max=len(nodes) - 1
+        )
+        firsts, lasts = nodes[places[:, :1]], nodes[places[:, -1:]]
+        own = firsts + np.arange((lasts - firsts).max() + 1)
+        ancestors = tree.ancestors(firsts[:, 0])
         # GPU kernels want the number of keys to be a multiple of 8.
-        filler = np.full((len(own), -(ancestors.shape[1] + size) % 8), -1)
-        keys = np.concatenate([ancestors, np.where(own < stop, own, -1), filler], axis=1)
+        filler = np.full((len(own), -(ancestors.shape[1] + own.shape[1]) % 8), -1)
+        keys = np.concatenate([ancestors, np.where(own <= lasts, own, -1), filler], axis=1)
         ends = np.where(keys < 0, 0, tree.ends[keys])
         keys = keys.clip(0)
-        queries = tensor(own.clip(max=stop - 1))
-        query = queries[:, :, None]
+        query = tensor(nodes[places])[:, :, None]
         hidden = (query < tensor(keys)[:, None]) | (query >= tensor(ends)[:, None])
         mask = hidden.to(like.dtype).mul_(torch.finfo(like.dtype).min)[:, None]
-        kept = tree.ancestors(np.array([stop]))[0] if stop < len(tree) else keys[0, :0]
-        return cls(queries - start, numbered(keys), mask, numbered(kept))
+        return cls(tensor(places), tensor(numbered(keys)), mask, tensor(numbered(kept)))
 
 
 class TreeAttention:

@@ -1,7 +1,8 @@
 """Laying token sequences out for forward passes: as a prefix tree, or padded by length."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -16,6 +17,9 @@ from stethos.engine.stack import Stack
 from stethos.engine.taps import Tap, read_taps
 from stethos.engine.tree import PrefixTree
 from stethos.errors import InputError
+
+# Whether the pass under way is one of ours, whose inputs do not show where each text ends.
+laid_out = ContextVar("laid_out", default=False)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,9 @@ class Batch:
         return self.start + (len(self.ids) if self.stack.answers else self.ids.numel())
 
     def forward(self) -> Any:
-        with self.context():
+        with ExitStack() as stack:
+            stack.callback(laid_out.reset, laid_out.set(True))
+            stack.enter_context(self.context())
             return self.stack.forward(self.ids, **self.inputs)
 
     def read(self, taps: Sequence[Tap], read: Callable[[int, Tensor], None]) -> None:
@@ -73,12 +79,21 @@ def tree_plan(stack: Stack, tree: PrefixTree, budget: int) -> Plan:
         for start in range(0, len(tree), size):
             stop = min(start + size, len(tree))
             tiles = Tiles.of(tree, start, stop, stack.like)
-            ids, depths = (
-                _on(stack, part[None, start:stop]) for part in (tree.tokens, tree.depths)
-            )
-            yield Batch(stack, start, ids, {"position_ids": depths}, partial(attention.over, tiles))
+            yield tree_batch(stack, tree, np.arange(start, stop), attention, tiles, start)
 
     return Plan(tree.paths, batches())
+
+
+def tree_batch(
+    stack: Stack,
+    tree: PrefixTree,
+    nodes: Integers,
+    attention: TreeAttention,
+    tiles: Tiles,
+    start: int = 0,
+) -> Batch:
+    ids, depths = (_on(stack, part[None, nodes]) for part in (tree.tokens, tree.depths))
+    return Batch(stack, start, ids, {"position_ids": depths}, partial(attention.over, tiles))
 
 
 def padded_plan(stack: Stack, sequences: Ragged, budget: int, *, masked: bool = True) -> Plan:

@@ -51,6 +51,13 @@ def _list_beside_embeddings(network: Any) -> nn.Module:
     return next(iter(lists.values()))
 
 
+def unwrapped(model: Model) -> Any:
+    """The transformers model, head and all, from inside any compiler's or adapter's wrapper."""
+    network = model.borrowed
+    network = getattr(network, "_orig_mod", network)  # hooks do not enter a compiled graph
+    return network.get_base_model() if hasattr(network, "get_base_model") else network
+
+
 @dataclass(frozen=True)
 class Stack:
     model: Model
@@ -60,10 +67,7 @@ class Stack:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        network = model.borrowed
-        network = getattr(network, "_orig_mod", network)  # hooks do not enter a compiled graph
-        if hasattr(network, "get_base_model"):
-            network = network.get_base_model()
+        network = unwrapped(model)
         two_parts = getattr(model.config, "is_encoder_decoder", False)
         reader = network.get_encoder() if two_parts else network.base_model
         if reader.main_input_name != "input_ids":

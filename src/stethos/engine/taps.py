@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
 from stethos.errors import InputError
 from stethos.store.states import chosen_layers
@@ -36,6 +38,41 @@ def state_in(value: Any) -> Tensor:
         if isinstance(part, Tensor) and part.is_floating_point():
             return part
     raise InputError("The module at this site gives no tensor. Name another with --site.")
+
+
+def with_state(value: Any, change: Callable[[Tensor], Tensor]) -> Any:
+    """A module's arguments or results, with the states among them changed."""
+    old = state_in(value)
+    if value is old:
+        return change(old)
+    if isinstance(value, dict):
+        name = next(name for name, part in value.items() if part is old)
+        value = copy(value)
+        value[name] = change(old)
+        return value
+    parts = [change(old) if part is old else part for part in value]
+    return getattr(value, "_make", type(value))(parts)
+
+
+def change_tap(
+    tap: Tap, change: Callable[[Tensor], Tensor], is_due: Callable[[], bool] | None = None
+) -> RemovableHandle:
+    """Hook in a change to the states: for one forward pass, or at each call that `is_due`."""
+    counter = count()
+    is_due = is_due or (lambda: next(counter) == tap.call)
+
+    def after(_: nn.Module, __: Any, output: Any) -> Any:
+        return with_state(output, change) if is_due() else None
+
+    def before(_: nn.Module, args: Any, named: Any) -> Any:
+        if not is_due():
+            return None
+        parts = with_state([*args, *named.values()], change)
+        return tuple(parts[: len(args)]), dict(zip(named, parts[len(args) :], strict=True))
+
+    if tap.side == "output":
+        return tap.module.register_forward_hook(after)
+    return tap.module.register_forward_pre_hook(before, with_kwargs=True)
 
 
 @contextmanager

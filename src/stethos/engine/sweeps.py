@@ -1,0 +1,173 @@
+"""One measurement under many edits, computing again only what each edit can change."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stethos.data.ragged import Integers, Ragged, runs
+from stethos.engine.batches import Batch, padded_plan
+from stethos.engine.branches import Branches, Repeats, Rerun
+from stethos.engine.edits import Places, Target, Variant, applied
+from stethos.engine.kernels import fast_kernels
+from stethos.engine.planning import _rescaled_beyond, best_layout, reach, token_budget
+from stethos.engine.readouts import Readout, Seen
+from stethos.engine.resuming import can_resume, resumed
+from stethos.engine.stack import Stack
+from stethos.engine.taps import Tap, evaluating, read_taps
+from stethos.engine.tree import prefix_order, shared_with_previous
+from stethos.errors import InputError
+from stethos.notices import progress
+
+
+def sweep(
+    sequences: Ragged, reads: Integers, readout: Readout, variants: Sequence[Variant]
+) -> Tensor:
+    """[1 + variants, reads, ...]: the readout without any edit, and then under each variant.
+
+    Reads, like a variant's marks, go by a token's place in `sequences.items`.
+    """
+    return _Sweep(sequences, reads, readout, variants).run()
+
+
+def takes_tree(stack: Stack, sequences: Ragged) -> bool:
+    return best_layout(stack) == "tree" and sequences.lengths.max() <= reach(stack.model.config)
+
+
+def padded_budget(stack: Stack, sequences: Ragged) -> int:
+    """Tokens in a padded batch. 1 runs each sequence alone."""
+    rescales = sequences.lengths.max() > _rescaled_beyond(stack.model.config)
+    return 1 if rescales or best_layout(stack) == "alone" else token_budget(stack)
+
+
+def editable(stack: Stack) -> Stack:
+    if stack.answers:
+        raise InputError("Edits in an encoder-decoder go in its encoder. Leave out --blocks.")
+    return stack
+
+
+class _Sweep:
+    def __init__(
+        self, sequences: Ragged, reads: Integers, readout: Readout, variants: Sequence[Variant]
+    ) -> None:
+        self.sequences, self.readout, self.variants = sequences, readout, variants
+        self.body = editable(Stack.of(readout.stack.model))
+        self.places = Places(self.body)
+        counts = np.bincount(reads, minlength=len(sequences.items))
+        self.reads_at = Ragged.split(np.argsort(reads, kind="stable"), counts)
+        self.values: Tensor | None = None
+        latest = min(place.after for place in readout.places) if can_resume(self.body) else 0
+        self.by_layer: dict[int, list[int]] = {}  # the variants that resume from each layer
+        for index, variant in enumerate(variants):
+            layer = min([latest, *(self.places.of(edit).after for edit in variant.edits)])
+            self.by_layer.setdefault(layer, []).append(index)
+
+    def run(self) -> Tensor:
+        tokens, depth = len(self.sequences.items), len(self.body.blocks)
+        costs = {n: len(found) * (depth - n + 1) for n, found in self.by_layer.items()}
+        total = depth + sum(costs.values())
+        work = (tokens + sum(np.count_nonzero(variant.marks) for variant in self.variants)) // 2
+        with (
+            evaluating(self.readout.stack.network),
+            fast_kernels(self.body.holder, int(work)),
+            progress("Editing the model", tokens * total, "step") as bar,
+        ):
+            for slab in self._slabs():
+                stored, clean = self._clean(slab)
+                bar.update(len(slab.tokens) * depth)
+                for layer, indices in self.by_layer.items():
+                    for rerun in slab.reruns([self.variants[index] for index in indices]):
+                        self._rerun(rerun, np.array(indices), layer, stored.get(layer), clean)
+                    bar.update(len(slab.tokens) * costs[layer])
+        if self.values is None:
+            raise InputError("There is no token to score. Give longer texts.")
+        if not self.values.isfinite().all():
+            raise InputError(
+                "The model's output is not finite. Use --dtype float32, or weaker edits."
+            )
+        return self.values
+
+    def _slabs(self) -> Iterator[Branches | Repeats]:
+        """As many sequences at a time as their clean states, keys and values leave room for."""
+        stack, body, sequences = self.readout.stack, self.body, self.sequences
+        if takes_tree(body, sequences) and not self.readout.whole:
+            rows, budget = prefix_order(sequences), token_budget(body)
+            lengths = sequences.lengths[rows]
+            work = lengths - shared_with_previous(sequences.take(rows)) + lengths // 16
+            node = 3 * len(body.blocks) * body.width * body.like.element_size()
+            room = min((1 << 29 if body.like.is_cpu else 1 << 32) // node, 2 * budget)
+            for run in runs(work, room):
+                yield Branches(stack, sequences, rows[run], budget)
+            return
+        budget, groups = padded_budget(body, sequences), [np.arange(len(sequences))]
+        if self.readout.whole:  # a classifier may pool over padding, or look for it
+            groups = [np.flatnonzero(sequences.lengths == n) for n in np.unique(sequences.lengths)]
+            budget = 1 if getattr(stack.model.config, "pad_token_id", None) is None else budget
+        for rows in groups:
+            plan = padded_plan(stack, sequences.take(rows), budget)
+            order = np.argsort(plan.nodes.items)
+            nodes, tokens = plan.nodes.items[order], sequences.indices(rows)[order]
+            for batch in plan.batches:
+                inside = slice(*nodes.searchsorted([batch.start, batch.stop]))
+                yield Repeats(batch, tokens[inside], nodes[inside] - batch.start)
+
+    def _clean(self, slab: Branches | Repeats) -> tuple[dict[int, Tensor], Tensor]:
+        layers = [layer for layer in self.by_layer if layer]
+        *stored, clean = self._read(slab.clean, [self.places.at(layer).tap for layer in layers])
+        self._record(slab.clean, clean, clean, slab.tokens, slab.nodes, None)
+        return dict(zip(layers, stored, strict=True)), clean
+
+    def _rerun(
+        self, rerun: Rerun, indices: Integers, layer: int, stored: Tensor | None, clean: Tensor
+    ) -> None:
+        targets: list[Target] = []
+        for which in np.unique(rerun.variants):
+            variant, own = self.variants[indices[which]], rerun.variants == which
+            nodes, firsts = np.unique(rerun.nodes[own], return_index=True)
+            marks = variant.marks[rerun.tokens[own][firsts]]
+            targets += [(edit, nodes[marks > 0], marks[marks > 0]) for edit in variant.edits]
+        with (
+            resumed(rerun.batch, layer, None if stored is None else stored[rerun.twins]),
+            applied(rerun.batch, self.places, targets),
+        ):
+            (states,) = self._read(rerun.batch, [])
+        clean = clean if self.readout.whole else clean[rerun.twins]
+        self._record(rerun.batch, states, clean, rerun.tokens, rerun.nodes, indices[rerun.variants])
+
+    def _read(self, batch: Batch, taps: list[Tap]) -> list[Tensor]:
+        """The states at these taps, and then those that the readout needs."""
+        found: dict[int, Tensor] = {}
+        wanted = [*taps, *(place.tap for place in self.readout.places)]
+
+        def keep(index: int, states: Tensor) -> None:
+            whole = self.readout.whole and index >= len(taps)
+            found[index] = (states if whole else batch.by_node(states)).clone()
+
+        read_taps(batch.forward, wanted, keep)
+        parts = [found[index] for index in range(len(wanted))]
+        return [*parts[: len(taps)], torch.cat([p.to(parts[-1]) for p in parts[len(taps) :]], 1)]
+
+    def _record(
+        self,
+        batch: Batch,
+        states: Tensor,
+        clean: Tensor,
+        tokens: Integers,
+        nodes: Integers,
+        variants: Integers | None,
+    ) -> None:
+        reads = self.reads_at.take(tokens)
+        if not len(reads.items):
+            return
+        nodes = nodes // batch.ids.shape[1] if self.readout.whole else nodes
+        order = np.argsort(nodes[reads.owners], kind="stable")
+        copies, numbers = reads.owners[order], reads.items[order]
+        distinct, places = np.unique(nodes[copies], return_inverse=True)
+        seen = Seen(states[distinct], clean[distinct], places, numbers)
+        values = self.readout.values(seen).float().cpu()
+        if self.values is None:
+            shape = 1 + len(self.variants), len(self.reads_at.items), *values.shape[1:]
+            self.values = torch.empty(shape)
+        # A read that a variant cannot reach keeps its clean value.
+        self.values[slice(None) if variants is None else 1 + variants[copies], numbers] = values

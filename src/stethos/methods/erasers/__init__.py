@@ -1,0 +1,1 @@
+"""Removing a concept from states: streamed moments in, a projection out."""
