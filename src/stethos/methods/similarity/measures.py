@@ -28,6 +28,8 @@ class Measure:
     name: str
     fill: Callable[[Layers, Layers], Tensor]
     exact_chance: Callable[[Layer, Layer], float] | None = None
+    rows_for_a_column: int = 0  # with fewer, chance alone scores high
+    own: bool = False  # the user's function
 
     def map(self, xs: Layers, ys: Layers) -> Array:
         """[len(xs), len(ys)], with NaN where a layer is constant."""
@@ -112,7 +114,12 @@ def _svcca(variance: float = 0.99) -> Measure:
     if not 0 < variance <= 1:
         raise InputError(f"The variance to keep is above 0 and at most 1, not {variance}.")
     basis = partial(subspaces.basis, variance=variance)
-    return Measure("svcca", partial(_each_pair, basis, subspaces.mean_correlation))
+    return Measure("svcca", partial(_each_pair, basis, subspaces.mean_correlation), None, 10)
+
+
+def _pwcca() -> Measure:
+    fill = partial(_each_pair, subspaces.basis, subspaces.weighted_correlation)
+    return Measure("pwcca", fill, None, 10)
 
 
 def _mutual_knn(k: int = 10) -> Measure:
@@ -148,7 +155,7 @@ _MAKERS: dict[str, Callable[..., Measure]] = {
     "cka_rbf_biased": partial(_rbf, "cka_rbf_biased", False),
     "procrustes": _fixed("procrustes", partial(_each_pair, subspaces.shape, subspaces.procrustes)),
     "svcca": _svcca,
-    "pwcca": _fixed("pwcca", partial(_each_pair, subspaces.basis, subspaces.weighted_correlation)),
+    "pwcca": _pwcca,
     "rsa": _fixed("rsa", partial(_cosines, partial(kernels.ranked_distances, pearson=True)), _zero),
     "mutual_knn": _mutual_knn,
     "sparsity": _fixed("sparsity", partial(_each_pair, _sparsity_by_row, _dot), _zero),
@@ -165,7 +172,9 @@ def measure_named(measure: str | Callable[[Any, Any], Any], **settings: Any) -> 
         def score(x: Array, y: Array) -> Any:
             return measure(x.copy(), y.copy(), **settings)  # it may centre them in place
 
-        return Measure(getattr(measure, "__name__", "own"), partial(_each_pair, array, score))
+        name = getattr(measure, "__name__", "own").strip("<>")
+        name = f"own_{name}" if name in _MAKERS else name
+        return Measure(name, partial(_each_pair, array, score), own=True)
     if not isinstance(measure, str) or measure not in _MAKERS:
         raise InputError(f"There is no measure {measure!r}. Use one of {', '.join(_MAKERS)}.")
     if unknown := settings.keys() - inspect.signature(_MAKERS[measure]).parameters.keys():

@@ -1,0 +1,159 @@
+"""Training toward a CKA map while the outputs are held in place, after Davari et al."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from stethos.data.ragged import Integers, runs
+from stethos.engine.feeds import Feed, TensorFeed, divergence
+from stethos.engine.patching import replaced
+from stethos.engine.taps import Tap, evaluating
+from stethos.errors import InputError
+from stethos.methods import product
+from stethos.methods.similarity import kernels
+from stethos.methods.similarity.layers import FEWEST_ROWS
+from stethos.notices import progress
+from stethos.stats.measures import Array
+from stethos.studies.reshape.result import Checkpoint
+
+FIRST_WEIGHT, EASING = 500.0, 0.8
+_STEPS_BETWEEN_CHECKS = 10
+_MOST_CHECKS = 200
+_MOST_ROWS_IN_THE_LOSS = 512
+
+
+@dataclass(frozen=True)
+class Training:
+    teacher: Feed
+    student: Feed
+    taps: Sequence[Tap]  # in the student
+    target: Array
+    kernel: str
+    batch: int  # in rows, or for texts in tokens
+    judge: Callable[[], tuple[float, float]]  # the student's accuracy, and its map's distance
+
+    def run(
+        self, rows: Integers, steps: int, rate: float, tolerance: float, random: np.random.Generator
+    ) -> tuple[list[Checkpoint], int]:
+        """Leave the student at the last check where it had kept its accuracy, and give that step."""
+        weights = [w for w in self.student.network.parameters() if w.requires_grad]
+        optimiser = torch.optim.Adam(weights, rate, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(_rate, steps))
+        every = max(_STEPS_BETWEEN_CHECKS, steps // _MOST_CHECKS)
+        accuracy, distance = self.judge()
+        # Training settles at the edge of what is allowed, so half is kept back for new rows.
+        weight, least = FIRST_WEIGHT, accuracy - tolerance / 2
+        history = [Checkpoint(step=0, weight=weight, accuracy=accuracy, distance=distance)]
+        best, kept = history[0], [w.detach().clone() for w in weights]
+        with progress("Reshaping", steps, "step") as bar:
+            for step, batch in zip(range(1, steps + 1), self._batches(rows, random), strict=False):
+                optimiser.zero_grad()
+                with torch.enable_grad(), _fast_products(self.student.network):
+                    self._loss(batch, weight, random).backward()
+                if nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
+                    optimiser.step()
+                schedule.step()
+                bar.update()
+                if step % every and step < steps:
+                    continue
+                accuracy, distance = self.judge()
+                history.append(
+                    Checkpoint(step=step, weight=weight, accuracy=accuracy, distance=distance)
+                )
+                weight *= EASING if accuracy < least else 1 / EASING
+                weight = min(weight, FIRST_WEIGHT)
+                # Not the closest, which would often be an unsettled one that was lucky on few rows.
+                if accuracy >= least and distance < history[0].distance:
+                    best, kept = history[-1], [w.detach().clone() for w in weights]
+        optimiser.zero_grad()
+        for now, then in zip(weights, kept, strict=True):
+            now.data.copy_(then)
+        return history, best.step
+
+    def _batches(self, rows: Integers, random: np.random.Generator) -> Iterator[Integers]:
+        """Texts of like length go together, so that little is padding."""
+        lengths = self.student.lengths
+        while True:
+            order = random.permutation(rows)
+            order = order[np.argsort(np.log2(lengths[order]).round(), kind="stable")]
+            costs = lengths[order].clip(max=self.batch // 8)
+            batches = [order[run] for run in runs(costs, self.batch)]
+            batches = [batch for batch in batches if len(batch) >= FEWEST_ROWS]
+            yield from (batches[k] for k in random.permutation(len(batches)))
+
+    def _loss(self, rows: Integers, weight: float, random: np.random.Generator) -> Tensor:
+        teacher, real = self.teacher, None
+        if isinstance(teacher, TensorFeed) and teacher.inputs.is_floating_point():
+            # Outputs are held between the examples too, or the copy would fit those alone.
+            batch, real = teacher.inputs[rows], len(rows)
+            shares = torch.as_tensor(random.random([real] + [1] * (batch.ndim - 1))).to(batch)
+            inputs = torch.cat([batch, batch.lerp(batch.roll(1, 0), shares)])
+            teacher, rows = replace(teacher, inputs=inputs), np.arange(2 * real)
+        with evaluating(teacher.network), _fast_products(teacher.network):
+            wanted = teacher.run(rows).logits
+        student = teacher.through(self.student.network) if real else self.student
+        outputs = student.run(rows, self.taps)
+        some = random.permutation(real or len(outputs.states[0]))[:_MOST_ROWS_IN_THE_LOSS]
+        cells = batch_map([states[some] for states in outputs.states], self.kernel)
+        target = torch.as_tensor(self.target).to(cells)
+        misses = (cells - target)[target.isfinite()]
+        kept = divergence(wanted.to(outputs.logits.device), outputs.logits).mean()
+        return kept + weight * misses.cosh().log().mean().to(kept.device)
+
+
+def batch_map(layers: Sequence[Tensor], kernel: str) -> Tensor:
+    """Debiased CKA between all layers, with gradients."""
+    flat = []
+    for states in layers:
+        centred = (states - states.mean(0)).to(layers[0].device)
+        gram = centred @ centred.T
+        flat.append(
+            kernels.centred_kernel(kernels.rbf(gram) if kernel == "rbf" else gram).flatten()
+        )
+    units = nn.functional.normalize(torch.stack(flat), eps=1e-20)
+    return units @ units.T
+
+
+def _rate(steps: int, step: int) -> float:
+    return min(1, (step + 1) / (1 + steps / 20)) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+@contextmanager
+def _fast_products(network: nn.Module) -> Iterator[None]:
+    def forward(module: nn.Module, x: Tensor) -> Tensor:
+        weight, bias = module.get_parameter("weight"), getattr(module, "bias", None)
+        y = product.trainable_linear(x, weight.T if type(module) is Conv1D else weight)
+        return y if bias is None else y + bias
+
+    with ExitStack() as stack:
+        for module in network.modules():
+            weight = getattr(module, "weight", None)
+            plain = type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module)
+            large = type(weight) is nn.Parameter and weight.numel() >= 1 << 16
+            if plain and large and product.uses_onednn(module.get_parameter("weight")):
+                stack.enter_context(replaced(module, "forward", partial(forward, module)))
+        yield
+
+
+def trainable_copy(network: nn.Module) -> nn.Module:
+    """In float32, without dropout, and with any adapter merged. Token embeddings stay fixed."""
+    copy = deepcopy(getattr(network, "_orig_mod", network))
+    copy = copy.merge_and_unload() if hasattr(copy, "merge_and_unload") else copy
+    weights = list(copy.parameters())
+    if not weights or any(w.is_meta or not w.is_floating_point() for w in weights):
+        raise InputError(
+            "This model's weights are quantised, offloaded or absent. Give a plain one."
+        )
+    copy = copy.float().eval().requires_grad_()
+    if hasattr(copy, "get_output_embeddings"):
+        for table in filter(None, (copy.get_input_embeddings(), copy.get_output_embeddings())):
+            table.requires_grad_(False)
+    return copy
