@@ -77,6 +77,7 @@ def probe_result(classes=("negative", "positive"), layers=13, points=200, full=F
         "groups": 982,
         "unit": "text",
         "best_layer": best,
+        "penalty": 100.0,
         "p_value": 0.001,
         "control": "shuffled labels",
         **controlled(0.96),

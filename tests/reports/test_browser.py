@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from report.made_up import HOSTILE, TAGS, hostile_result, probe_result
+from reports.made_up import HOSTILE, TAGS, hostile_result, probe_result
 
 from stethos.notices import printable
 

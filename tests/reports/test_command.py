@@ -3,7 +3,7 @@ import shutil
 import subprocess
 
 import pytest
-from report.made_up import HOSTILE
+from reports.made_up import HOSTILE
 
 from stethos.reports.command import repeat_command
 

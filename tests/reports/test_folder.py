@@ -3,7 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from report.made_up import probe_result
+from reports.made_up import probe_result
 
 from stethos.errors import InputError
 from stethos.reports.folder import FORMAT, LEDGER, check_folder, read_result, write_folder

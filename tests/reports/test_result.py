@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from report.made_up import HOSTILE, TAGS, hostile_result, probe_result
+from reports.made_up import HOSTILE, TAGS, hostile_result, probe_result
 from rich.console import Console
 
 from stethos.notices import printable
@@ -113,7 +113,7 @@ def test_text_stays_text_in_a_figure(tmp_path):
 def test_the_page_is_whole_without_a_good_cache(tmp_path, monkeypatch, cache):
     monkeypatch.setenv("STETHOS_CACHE", str(tmp_path / "cache"))
     expected = probe_result()._repr_html_()
-    (script,) = (tmp_path / "cache").iterdir()
+    (script,) = (tmp_path / "cache" / "scripts").iterdir()
     script.write_bytes(script.read_bytes()[:1000])
     if cache == "unusable":
         monkeypatch.setenv("STETHOS_CACHE", str(script))

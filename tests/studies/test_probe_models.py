@@ -156,3 +156,21 @@ def test_the_readmes_example_finds_truth_in_gpt2_and_its_inversion():
     assert result.best_layer >= 5
     assert result.accuracy.low > 0.75
     assert result.transfer[0].inverted
+
+
+def test_two_columns_are_two_classes_and_each_pair_stays_together():
+    starts = [f"{text} {number}" for number, text in enumerate(tiny.sentences(40))]
+    pairs = {"right": [f"{s} runs" for s in starts], "wrong": [f"{s} run" for s in starts]}
+    swapped = {"right": pairs["wrong"], "wrong": pairs["right"]}
+    result = stethos.probe(MODEL, pairs, text="right", contrast="wrong", test=swapped)
+    assert (result.groups, result.classes) == (40, {"wrong": 40, "right": 40})
+    assert list(result.classes)[-1] == "right"
+    assert result.accuracy.value > 0.95
+    assert result.transfer[0].inverted
+
+
+def test_a_test_file_with_other_headers_is_scored_by_its_obvious_columns(capsys):
+    other = reviews(seed=1)
+    result = stethos.probe(MODEL, reviews(), test={"Review": other["text"], "y": other["label"]})
+    assert result.transfer[0].accuracy.value > 0.95
+    assert "its text is 'Review' and its label 'y'" in capsys.readouterr().err

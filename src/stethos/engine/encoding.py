@@ -82,7 +82,7 @@ def encode(
     reads = Reads(*np.concatenate([part[1] for part in parts]).T.copy())
     if not len(reads):
         raise InputError("The tokenizer gives no token for any word. Use another model.")
-    return Encoded(sequences, reads.pooled(pool), encoder.notes())
+    return Encoded(sequences, reads.pooled(pool), encoder.notes(pool == "last" and model.causal))
 
 
 class _Encoder:
@@ -138,10 +138,16 @@ class _Encoder:
                 reads += self._align(row, region, places, first)
         return Ragged.of(sequences), np.array(reads, dtype=np.int64).reshape(-1, 4)
 
-    def notes(self) -> list[str]:
+    def notes(self, reads_last: bool) -> list[str]:
+        texts = (
+            self.prompts.texts if reads_last and not (self.aligned or self.prompts.framed) else []
+        )
         counted = {
             f"Texts cut to {self.limit:,} tokens": self.truncated,
             "Words left out because they have no token": self.unread_words,
+            "Texts that end in white space, which is then the token read": [
+                row for row, text in enumerate(texts) if text[-1].isspace()
+            ],
         }
         return [
             f"{what}: {len(rows):,}, the first in {self.prompts.where(rows[0])}."
@@ -210,7 +216,7 @@ class _Encoder:
                 raise InputError(f"The part to read in {self.prompts.where(row)} {cause}.")
             self.unread_words += [row] * (len(regions) - len(found))
         spans = np.stack([real[starts[found]], real[stops[found] - 1] + 1, found], axis=1)
-        return [(row, *span) for span in spans.tolist()]
+        return [(row, start, stop, word) for start, stop, word in spans.tolist()]
 
 
 def _special_counts(tokenizer: Any, templated: bool) -> tuple[int, int]:

@@ -123,12 +123,19 @@ def written(cell: Cell) -> str:
     return " ".join(part for part in value_and_interval(cell) if part)
 
 
+def written_p(p_value: float) -> str:
+    """Smaller ones are beyond what any approximate test can vouch for."""
+    return "< 0.001" if p_value < 0.001 else f"{p_value:.2g}"
+
+
 def value_and_interval(cell: Cell) -> tuple[str, str]:
     match cell:
         case None:
             return "–", ""
         case Estimate():
-            return written(cell.value), f"[{written(cell.low)}, {written(cell.high)}]"
+            digits = 3 if 0 < cell.high - cell.low < 0.015 else 2  # so that its ends differ
+            value, low, high = (f"{x:z.{digits}f}" for x in (cell.value, cell.low, cell.high))
+            return value, f"[{low}, {high}]"
         case bool():
             return "yes" if cell else "no", ""
         case int():

@@ -26,6 +26,14 @@ class Examples:
     used: frozenset[str] = frozenset()  # all the columns that went into the prompts
     inputs: Any = field(default=None, repr=False)  # for a network that takes a tensor
 
+    def as_texts(self) -> "Examples":
+        """Whole texts are read, even where they came as lists of words."""
+        return replace(self, prompts=self.prompts and replace(self.prompts, words=None))
+
+    def shown(self, row: int) -> str:
+        """A row for a reader."""
+        return self.prompts.texts[row] if self.prompts else self.table.where(row)
+
     def word(self, row: int, index: int) -> str:
         start, stop = self.prompts.words[row][index]  # type: ignore[union-attr, index]
         return self.prompts.texts[row][start:stop]  # type: ignore[union-attr]
@@ -39,7 +47,7 @@ def examples_for(
     if data is None and origin is None:
         raise InputError("The data is missing. Give a file after the model, or example:cities.")
     data, inputs = _without_inputs(data, options["text"])
-    table = origin.table if origin and data is None else _read(data, options)
+    table = origin.table if origin and data is None else read_data(data, options)
     if inputs is not None:
         return Examples(table, inputs=inputs)
     if not are_activations(model):
@@ -60,7 +68,7 @@ def examples_for(
     return Examples(table)
 
 
-def _read(data: Any, options: ReadOptions) -> Table:
+def read_data(data: Any, options: ReadOptions) -> Table:
     return read_table(data, encoding=options["encoding"], sheet=options["sheet"])
 
 

@@ -56,20 +56,18 @@ class Labelled:
         """Each item as it is written."""
         if self.words is not None:
             return list(map(self.examples.word, self.rows.tolist(), self.words.tolist()))
-        return [self.text(row) for row in self.rows.tolist()]
-
-    def text(self, row: int) -> str:
-        prompts = self.examples.prompts
-        return prompts.texts[row] if prompts else self.examples.table.where(row)
+        return [self.examples.shown(row) for row in self.rows.tolist()]
 
     def shown(self, item: int) -> str:
         """An item for a reader: a word is marked in its sentence."""
         row = int(self.rows[item])
         if self.words is None:
-            return self.text(row)
+            return self.examples.shown(row)
         start, stop = self.examples.prompts.words[row][self.words[item]]  # type: ignore[union-attr, index]
-        text = self.text(row)
-        return f"{text[max(0, start - 80) : start]}⟦{text[start:stop]}⟧{text[stop : stop + 80]}"
+        text = self.examples.shown(row)
+        before = text[:start] if start <= 80 else "…" + text[start - 80 : start]
+        after = text[stop:] if len(text) - stop <= 80 else text[stop : stop + 80] + "…"
+        return f"{before}⟦{text[start:stop]}⟧{after}"
 
 
 def label_examples(
@@ -88,14 +86,14 @@ def label_examples(
     label = find_label(table, label, besides={*taken, group or ""})
     if label == examples.text:
         raise InputError(f"The column {label!r} is both text and label. Check --text and --label.")
-    group = find_group(table, group, besides={examples.text or "", label})
+    group, groups = find_groups(examples, group, besides=[label])
     cells, notes = values(table, label), list(table.notes)
     rows, words = np.arange(len(table)), None
     if isinstance(cells[0], list):
         examples = _with_words(examples)
         cells, rows, words = _word_labels(examples, cells, label, notes)
-    elif examples.prompts:
-        examples = replace(examples, prompts=replace(examples.prompts, words=None))
+    else:
+        examples = examples.as_texts()
 
     def where(item: int) -> str:
         return table.where(int(rows[item]))
@@ -108,8 +106,7 @@ def label_examples(
         notes += _conflicts(examples, labels)
     if not (like or labels.numeric):
         notes += _rare_classes(labels, where)
-    groups = row_groups(examples, group)[rows]
-    return Labelled(examples, label, group, labels, rows, words, groups, tuple(notes))
+    return Labelled(examples, label, group, labels, rows, words, groups[rows], tuple(notes))
 
 
 def group_names(examples: Examples, group: str, role: str = "group") -> list[str]:
@@ -126,6 +123,14 @@ def group_names(examples: Examples, group: str, role: str = "group") -> list[str
 def text_keys(examples: Examples) -> list[str] | None:
     """Equal for texts that differ only in case and spacing."""
     return list(map(names.fold, examples.prompts.texts)) if examples.prompts else None
+
+
+def find_groups(
+    examples: Examples, name: str | None, *, besides: Collection[str | None] = ()
+) -> tuple[str | None, Integers]:
+    """The column of groups, if there is one, and each row's group."""
+    taken = set(filter(None, (examples.text, *besides)))
+    return (group := find_group(examples.table, name, besides=taken)), row_groups(examples, group)
 
 
 def row_groups(examples: Examples, group: str | None) -> Integers:

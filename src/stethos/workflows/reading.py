@@ -1,11 +1,12 @@
 """From a model and examples to activations."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from stethos.errors import InputError
+from stethos.reports.result import Provenance
 from stethos.store.activations import Activations, Origin
 from stethos.workflows.examples import Examples
 from stethos.workflows.options import (
@@ -15,7 +16,11 @@ from stethos.workflows.options import (
     SiteOptions,
     with_defaults,
 )
+from stethos.workflows.provenance import versions
 from stethos.workflows.study import flag, plain
+
+if TYPE_CHECKING:
+    from stethos.engine.encoding import Encoded
 
 # What decides the states, and so is saved with them.
 _READING = {**PromptOptions.__annotations__, **SiteOptions.__annotations__}.keys()
@@ -50,30 +55,34 @@ def read(
     return _read_tensors(model, examples, options, layers)
 
 
-def _read_texts(
-    model: Any, examples: Examples, options: ReadOptions, layers: Sequence[int] | None
-) -> Activations:
-    from stethos.engine.capture import capture_states
-    from stethos.engine.encoding import default_pool, encode
-    from stethos.engine.fingerprint import fingerprint, function_key
-    from stethos.engine.sites import head_count
+def encode_prompts(model: Any, examples: Examples, options: ReadOptions) -> "Encoded":
+    from stethos.engine.encoding import encode
 
-    if (prompts := examples.prompts) is None:
-        raise InputError(
-            f"{examples.table.source} has no texts for the model. Name them with --text."
-        )
-    pool, site = options["pool"] or default_pool(model), options["site"]
-    encoded = encode(
+    if examples.prompts is None:
+        raise InputError(f"{examples.table.source} has no texts. Name their column with --text.")
+    return encode(
         model,
-        prompts,
-        pool=pool,
+        examples.prompts,
+        pool=options["pool"] or "mean",
         start_token=options["start_token"],
         truncate=options["truncate"],
         max_tokens=options["max_tokens"],
     )
+
+
+def _read_texts(
+    model: Any, examples: Examples, options: ReadOptions, layers: Sequence[int] | None
+) -> Activations:
+    from stethos.engine.capture import capture_states
+    from stethos.engine.encoding import default_pool
+    from stethos.engine.fingerprint import fingerprint, function_key
+    from stethos.engine.sites import head_count
+
+    pool, site = options["pool"] or default_pool(model), options["site"]
+    encoded = encode_prompts(model, examples, options | {"pool": pool})
     key = function_key(model, fingerprint(model)) if options["cache"] else None
     numbers, states = capture_states(
-        model, encoded, prompts.where, site=site, layers=layers, cache_key=key
+        model, encoded, examples.table.where, site=site, layers=layers, cache_key=key
     )
     origin = Origin(
         model.name,
@@ -83,7 +92,7 @@ def _read_texts(
         encoded.notes,
         examples.table,
         encoded.reads.rows,
-        encoded.reads.words if prompts.words else None,
+        encoded.reads.words if examples.prompts and examples.prompts.words else None,
         encoded.reads.stops - 1,
         encoded.last_tokens,
     )
@@ -108,6 +117,24 @@ def _read_tensors(
     name, settings = f"<{type(network).__name__}>", _settings(options) | {"pool": pool}
     origin = Origin(name, None, settings, None, [], examples.table, np.arange(len(examples.table)))
     return Activations(states, layers=numbers, origin=origin)
+
+
+def provenance_of(
+    model: Any,
+    source: str | None,
+    examples: Examples,
+    options: ReadOptions,
+    settings: dict[str, Any],
+) -> Provenance:
+    """Of a study on an opened model, which was given by the name `source` or else in memory."""
+    return Provenance(
+        model=source or getattr(model, "name", None) or f"<{type(model).__name__}>",
+        fingerprint=weights_fingerprint(model, options),
+        data=examples.table.source,
+        data_hash=examples.table.digest(),
+        settings=settings,
+        versions=versions(),
+    )
 
 
 def weights_fingerprint(model: Any, options: ReadOptions) -> str | None:

@@ -3,7 +3,9 @@
 import os
 from typing import Any
 
+from stethos.engine.checkpoint import locate
 from stethos.store.names import ACTIVATIONS_FILE
+from stethos.workflows.options import ReadOptions
 
 
 def is_saved(model: Any) -> bool:
@@ -24,6 +26,19 @@ def opened(model: Any) -> Any:
 
         return Activations.load(model) if is_saved(model) else Activations(model)
     return model
+
+
+def located(model: Any, options: ReadOptions) -> Any:
+    """`opened`, and a name that is no model's is refused now, before torch takes its seconds."""
+    model = opened(model)
+    if source := source_of(model):
+        locate(source, options["revision"])
+    return model
+
+
+def source_of(model: Any) -> str | None:
+    """The name or path, where it was given as one."""
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else None
 
 
 def are_activations(model: Any) -> bool:

@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import Any, ParamSpec, TypeVar, get_args, get_origin
 
 from stethos.errors import InputError
+from stethos.notices import notify
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,6 +39,8 @@ def with_options(function: Callable[P, R]) -> Callable[P, R]:
     def checked(*args: P.args, **kwargs: P.kwargs) -> R:
         bound = signature.bind(*args, **kwargs)
         given = {n: _coerced(signature.parameters[n], v) for n, v in bound.arguments.items()}
+        if not 0 <= (given.get("seed") or 0) < 2**32:
+            raise InputError(f"--seed is from 0 to {2**32 - 1}, not {given['seed']}.")
         bound.apply_defaults()
         return function(**bound.arguments | given)  # type: ignore[call-arg]
 
@@ -106,6 +109,12 @@ def _is_rows(value: Any) -> bool:
     if not value or not isinstance(value[0], dict):
         return False
     return any(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in value[0].values())
+
+
+def announce_columns(found: Mapping[str, str | None], given: Mapping[str, Any]) -> None:
+    """Say which columns were chosen for the options that the user left out."""
+    if unnamed := [f"{flag(k)} {name!r}" for k, name in found.items() if name and not given[k]]:
+        notify(f"Columns found: {', '.join(unnamed)}.")
 
 
 def settings_of(arguments: Mapping[str, Any], function: Callable[..., Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from stethos.errors import InputError
 from stethos.notices import notify
 from stethos.workflows.options import ReadOptions
-from stethos.workflows.study import with_options
+from stethos.workflows.study import announce_columns, with_options
 
 if TYPE_CHECKING:
     from stethos.store.activations import Activations
@@ -31,8 +31,8 @@ def capture(model: Any, data: Any, **options: Unpack[ReadOptions]) -> "Activatio
 
     if (out := options["out"]) is not None:
         check_destination(out)
-    if examples.text and not options["text"] and len(examples.table.columns) > 1:
-        notify(f"Using the column {examples.text!r} as the text.")
+    if len(examples.table.columns) > 1:
+        announce_columns({"text": examples.text}, options)
     opened = open_model(model, examples, options)
     activations = read(opened, examples, options)
     for note in (*examples.table.notes, *(activations.origin.notes if activations.origin else ())):

@@ -18,6 +18,7 @@ def probe(
     *,
     label: str | None = None,
     group: str | None = None,
+    contrast: str | None = None,
     positive: str | None = None,
     numeric: bool | None = None,
     test: list[Any] | None = None,
@@ -42,6 +43,8 @@ def probe(
             In Python, also a table in memory. Saved activations bring their own.
         label: The column to predict: classes, numbers, or a list with a tag for each word.
         group: A column whose equal values stay on one side of every split, or none.
+        contrast: In place of a label, a second column of texts to tell from the first. Each pair
+            stays on one side of every split.
         positive: The class of interest. By default 1, true or yes.
         numeric: Whether the labels are quantities. By default the values decide.
         test: Other data to score the probe on, with the same columns.

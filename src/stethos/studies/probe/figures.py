@@ -13,6 +13,7 @@ from stethos.reports.blocks import (
     Table,
     clipped,
     written,
+    written_p,
 )
 from stethos.reports.charts import Curve, curves, heat_map, scatter
 from stethos.stats.estimate import Estimate
@@ -56,7 +57,7 @@ def _summary(result: "ProbeResult") -> Iterator[Block]:
             "Selectivity": result.selectivity,
             "Best layer": result.best_layer,
             "Best head": result.best_head,
-            "p-value": f"{result.p_value:.2g}",
+            "p-value": written_p(result.p_value),
         }
     )
     if not result.classes:
@@ -240,7 +241,8 @@ def _elsewhere(
     if inverted := [test.name for test in sets if test.inverted]:
         yield Paragraph(
             f"The probe is inverted on {', '.join(inverted)}: it ranks those rows the wrong way "
-            "round, so it has learned something that goes with the label only in its training data."
+            "round, so it has learned something that goes with the label only in training.",
+            shown="both",
         )
 
 

@@ -26,8 +26,7 @@ from stethos.studies.probe.scores import controlled_scores, scores_of
 from stethos.studies.probe.verdict import verdict
 from stethos.workflows.baselines import baseline_scores
 from stethos.workflows.labelled import Labelled
-from stethos.workflows.provenance import versions
-from stethos.workflows.reading import open_model, read, weights_fingerprint
+from stethos.workflows.reading import open_model, provenance_of, read
 from stethos.workflows.search import Layer, Search, search
 from stethos.workflows.sweep import Sweep
 from stethos.workflows.task import Task
@@ -110,7 +109,7 @@ class _Run:
         features, penalty = self.units.features(best), found.penalties[best]
         provenance = self._provenance()
         elsewhere = self._elsewhere(found, features)
-        has_model = self.units.activations.origin is not None
+        origin = self.units.activations.origin
         return ProbeResult(
             **dict(scores),
             **elsewhere,
@@ -118,12 +117,12 @@ class _Run:
                 scores,
                 p_value,
                 baselines,
-                model=self._model_name().strip("<>") if has_model else "this network",
+                model=origin.model.strip("<>") if origin else "this network",
                 label=self.data.label,
                 place=f"layer {best.layer}" + ("" if best.head is None else f", head {best.head}"),
                 unit=self.units.kind,
             ),
-            notes=self._notes(scores, elsewhere.get("transfer", [])),
+            notes=self._notes(scores, baselines, elsewhere.get("transfer", [])),
             provenance=provenance,
             label=self.data.label,
             classes=dict(zip(task.labels.classes, task.class_sizes(), strict=True)),
@@ -200,25 +199,16 @@ class _Run:
         self.data = replace(self.data, notes=(*self.data.notes, *test.data.notes, *notes))
         return units.data, features
 
-    def _model_name(self) -> str:
-        origin = self.units.activations.origin
-        return origin.model if origin else "<Activations>"
-
     def _provenance(self) -> Provenance:
-        table, settings = self.data.examples.table, self.request.settings
-        origin, saved = self.units.activations.origin, isinstance(self.model, Activations)
-        if origin and not saved:
+        request, origin = self.request, self.units.activations.origin
+        settings = request.settings
+        if origin and not isinstance(self.model, Activations):
             settings = settings | {"pool": origin.settings["pool"]}
-        return Provenance(
-            model=self.request.source or ("<Activations>" if saved else self._model_name()),
-            fingerprint=weights_fingerprint(self.model, self.options),
-            data=table.source,
-            data_hash=table.digest(),
-            settings=settings,
-            versions=versions(),
-        )
+        return provenance_of(self.model, request.source, self.data.examples, self.options, settings)
 
-    def _notes(self, scores: ControlledScores, tests: list[Transfer]) -> list[str]:
+    def _notes(
+        self, scores: ControlledScores, baselines: list[Baseline], tests: list[Transfer]
+    ) -> list[str]:
         origin = self.units.activations.origin
         notes = [*self.data.notes, *(origin.notes if origin else [])]
         if undefined := [str(n) for n, layer in self.layers.items() if not layer.defined]:
@@ -232,9 +222,13 @@ class _Run:
                 "Held-out scores fall below chance. That happens when near-copies with opposite "
                 "labels lie on both sides of a split: name what they share with --group."
             )
-        notes += [
-            f"The probe is inverted on {test.name}: it ranks those rows the wrong way round."
+        if below := [b.name for b in baselines if b.auroc and b.auroc.high < 0.5]:
+            notes.append(
+                f"Baselines below chance: {', '.join(below)}. Where a word is true as often as "
+                "false, its training rows lean one way just when its held-out rows lean the other."
+            )
+        return notes + [
+            f"On {test.name} the probe ranks rows well, but its threshold does not carry over."
             for test in tests
-            if test.inverted
+            if test.auroc and test.accuracy and test.auroc.low - test.accuracy.high > 0.2
         ]
-        return notes

@@ -1,21 +1,22 @@
 """All that `probe` was asked, read and checked as far as it can be without the model."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from stethos.data import names
 from stethos.data.columns import column
-from stethos.engine.checkpoint import locate
+from stethos.data.labels import Labels
+from stethos.data.pairs import unpaired
 from stethos.errors import InputError
 from stethos.notices import notify
-from stethos.workflows.examples import examples_for
+from stethos.workflows.examples import examples_for, read_data
 from stethos.workflows.labelled import Labelled, group_names, label_examples
 from stethos.workflows.options import ReadOptions
-from stethos.workflows.sources import are_activations, opened
-from stethos.workflows.study import settings_of
+from stethos.workflows.sources import are_activations, located, opened, source_of
+from stethos.workflows.study import announce_columns, settings_of
 from stethos.workflows.task import Task
 
 MOST_DOMAINS = 50
@@ -45,20 +46,16 @@ class Request:
 
     @classmethod
     def checked(cls, study: Callable[..., Any], given: dict[str, Any]) -> Self:
-        options, model, domain = given["options"], opened(given["model"]), given["domain"]
-        roles = given["label"], given["group"], domain
-        examples = examples_for(model, given["data"], options, besides=roles)
+        options, domain = given["options"], given["domain"]
+        model = located(given["model"], options)
+        data = _labelled(model, given["data"], given)
+        examples = data.examples
         domain = domain and column(examples.table, domain, "--domain")
-        numeric = True if given["method"] == "ridge" else given["numeric"]
-        data = label_examples(
-            examples, *roles[:2], positive=given["positive"], numeric=numeric, besides=[domain]
-        )
         Task.dealt(data.labels, data.groups, np.random.default_rng(0))
-        if isinstance(model, str | os.PathLike):
-            locate(os.fspath(model), options["revision"])
         found = {"text": examples.text, "label": data.label, "group": data.group}
-        if unnamed := [f"--{k} {v!r}" for k, v in found.items() if v and not (given | options)[k]]:
-            notify(f"Columns found: {', '.join(unnamed)}.")
+        if given["contrast"]:  # the label, and perhaps the group, are not columns of the file
+            found = {"text": examples.text}
+        announce_columns(found, given | options)
         method = given["method"] or ("ridge" if data.labels.numeric else "logistic")
         _check(given, method, data, model)
         if are_activations(model):
@@ -68,11 +65,9 @@ class Request:
         words = data.words is not None and not data.labels.numeric
         return cls(
             model=model,
-            source=os.fspath(name)
-            if isinstance(name := given["model"], str | os.PathLike)
-            else None,
+            source=source_of(given["model"]),
             data=data,
-            tests=[_test_set(test, model, data, options) for test in given["test"] or ()],
+            tests=[_test_set(test, model, data, given) for test in given["test"] or ()],
             domains=_domains(data, domain) if domain else None,
             method=method,
             options=options,
@@ -86,6 +81,22 @@ class Request:
         )
 
 
+def _labelled(model: Any, data: Any, given: dict[str, Any], like: Labels | None = None) -> Labelled:
+    options, domain = given["options"], given["domain"]
+    label, group, positive = given["label"], given["group"], given["positive"]
+    if given["contrast"]:
+        if label or data is None or are_activations(model):
+            raise InputError("--contrast takes a model and data, and stands in for --label.")
+        pairs = unpaired(read_data(data, options), options["text"], given["contrast"], group)
+        data, label, group = pairs.table, pairs.label, pairs.group
+        options, positive = options | {"text": pairs.text}, positive or pairs.text
+    examples = examples_for(model, data, options, besides=[label, group, domain])
+    numeric = True if given["method"] == "ridge" else given["numeric"]
+    return label_examples(
+        examples, label, group, positive=positive, numeric=numeric, like=like, besides=[domain]
+    )
+
+
 def _check(given: dict[str, Any], method: str, data: Labelled, model: Any) -> None:
     numeric, options = data.labels.numeric, given["options"]
     problems = {
@@ -94,7 +105,6 @@ def _check(given: dict[str, Any], method: str, data: Labelled, model: Any) -> No
         "Description length is for classes. Leave it out.": numeric and given["description_length"],
         "--penalty must be above 0.": given["penalty"] is not None
         and not 0 < given["penalty"] < np.inf,
-        "--seed must be from 0 to 2**63.": not 0 <= given["seed"] < 2**63,
         "--matrix needs other sets, given with --test.": given["matrix"]
         and not (given["test"] or given["domain"]),
         "--domain has its own matrix. Leave out --matrix.": given["matrix"]
@@ -121,8 +131,8 @@ def _domains(data: Labelled, domain: str) -> list[str]:
     return [str(written[name]).strip() for name in folded]
 
 
-def _test_set(test: Any, model: Any, data: Labelled, options: ReadOptions) -> TestSet:
-    own = None
+def _test_set(test: Any, model: Any, data: Labelled, given: dict[str, Any]) -> TestSet:
+    own, options = None, given["options"]
     if are_activations(model):
         paired = isinstance(test, tuple)
         own, test = (opened(test[0]), test[1]) if paired else (opened(test), None)
@@ -131,16 +141,21 @@ def _test_set(test: Any, model: Any, data: Labelled, options: ReadOptions) -> Te
                 "With activations in the model's place, each --test must be saved activations "
                 "too, or in Python a pair (activations, labels)."
             )
-    try:
-        named = options | {"text": data.examples.text}
-        examples = examples_for(own or model, test, named)
-        label = column(examples.table, data.label, "--label")
-    except InputError as error:
-        if "has no column" not in str(error):
-            raise
-        # A file with other headers, or none, is still clear where its columns are obvious.
-        examples, label = examples_for(own or model, test, options | {"text": None}), None
-        notify(f"{examples.table.source} has other columns. Its text is in {examples.text!r}.")
-    has_group = data.group in examples.table.columns
-    labelled = label_examples(examples, label, data.group if has_group else None, like=data.labels)
-    return TestSet(labelled, own)
+    if test is not None and data.examples.inputs is None:
+        test = read_data(test, options)
+    table = own.origin.table if own and own.origin and test is None else test
+    columns = getattr(table, "columns", table) or ()
+
+    def kept(name: str | None) -> str | None:
+        """A file with other headers, or none, is still clear where its columns are obvious."""
+        return name if name and names.fold(name) in map(names.fold, columns) else None
+
+    text, label, group = kept(data.examples.text), kept(data.label), kept(data.group) or "none"
+    same = given | {"options": options | {"text": text}, "label": label, "group": group}
+    found = _labelled(own or model, test, same, like=data.labels)
+    if (found.examples.text, found.label) != (data.examples.text, data.label):
+        notify(
+            f"{found.examples.table.source} has other columns: its text is "
+            f"{found.examples.text!r} and its label {found.label!r}."
+        )
+    return TestSet(found, own)

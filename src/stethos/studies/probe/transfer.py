@@ -1,6 +1,7 @@
 """Whether a probe holds elsewhere: on other files, and on domains that it never saw."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -97,6 +98,8 @@ def _trained_on(sweep: Sweep, rows: Array, features: Features, penalty: float) -
 
 
 def _transfer(name: str, task: Task, scores: Array, **shared: Any) -> Transfer:
+    if not np.ptp(task.groups):  # the set is one group, so only its rows can vary
+        task = replace(task, groups=np.arange(len(task)))
     fields = scores_of(task, scores)
     auroc = fields.get("auroc")
     inverted = auroc.high < 0.5 if auroc else not task.classes and task.p_value(-scores) < 0.05
