@@ -11,6 +11,7 @@ from cyclopts import Group, Parameter
 
 from stethos.errors import InputError
 from stethos.notices import notify, printable
+from stethos.ranks import this_rank
 from stethos.workflows.options import GROUPS
 
 _OWN = Group("Options", sort_key=0)
@@ -36,8 +37,12 @@ def as_command(function: Callable[..., Any]) -> Callable[..., None]:
     def command(*args: Any, json: bool = False, **kwargs: Any) -> None:
         if function.__name__ == "capture" and "out" not in kwargs:
             raise InputError("capture needs a folder to save in. Add --out.")
+        if not this_rank().leads:
+            kwargs = {name: kwargs[name] for name in kwargs.keys() - {"out", "figures"}}
         with redirect_stdout(sys.stderr):  # libraries print, and standard output is the result's
             result = function(*args, **kwargs)
+        if not this_rank().leads:
+            return
         if json:
             print(dumps(result if isinstance(result, dict) else result.to_dict(), indent=1))
         else:

@@ -1,25 +1,27 @@
 """Capture: every layer's pooled states in one pass, computing no token twice."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from stethos.data.ragged import Integers, Ragged, ranges, runs
-from stethos.engine.batches import Batch
 from stethos.engine.encoding import Encoded
 from stethos.engine.kernels import fast_kernels
 from stethos.engine.model import Model
 from stethos.engine.planning import plan, token_budget
+from stethos.engine.pooling import Pooling
+from stethos.engine.sharing import through_cache
 from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
-from stethos.engine.taps import Tap, evaluating, select
+from stethos.engine.taps import evaluating, select
 from stethos.engine.tree import prefix_order, shared_with_previous
 from stethos.errors import InputError
 from stethos.notices import progress
-from stethos.store import cache
 from stethos.store.keys import digest
 from stethos.store.shards import Piece, Shards, row_keys
 from stethos.store.states import States
@@ -42,58 +44,49 @@ def capture_states(
     reads = encoded.reads
     counts = np.bincount(reads.rows, minlength=len(encoded.sequences))
     reads_of = Ragged.split(np.arange(len(reads)), counts)
-    missing = counts > 0
-
-    def pieces() -> Iterator[Piece]:
-        shards = None
-        if cache_key:
-            spans = Ragged.split(np.stack([reads.starts, reads.stops], axis=1), counts)
-            keys = row_keys(encoded.sequences.as_bytes(), spans.as_bytes())
-            shards = Shards(digest([cache_key, model.blocks_name, site, layers]), keys, counts)
-            yield from shards.found(missing)
-        if not missing.any():
-            return
-        stack = Stack.of(model)
-        capture = _Capture(stack, select(taps_at(stack, site), layers), encoded, reads_of, where)
-        for piece in capture.pieces(np.flatnonzero(missing)):
-            yield piece
-            size = len(reads) * sum(states[0].nbytes for states in piece.states.values())
-            if shards and size <= cache.size_limit():
-                shards.add(piece)
-        if shards:
-            cache.prune(cache.size_limit())
-
+    capture = _Capture(model, site, layers, encoded, reads_of, where)
+    if cache_key:
+        spans = Ragged.split(np.stack([reads.starts, reads.stops], axis=1), counts)
+        keys = row_keys(encoded.sequences.as_bytes(), spans.as_bytes())
+        shards = Shards(digest([cache_key, model.blocks_name, site, layers]), keys, counts)
+        pieces = through_cache(shards, counts > 0, capture.pieces, capture.ordered)
+    else:
+        pieces = capture.pieces(np.flatnonzero(counts))
     numbers, states = [], None
-    for piece in pieces():
+    for piece in pieces:
         numbers, tensors = list(piece.states), list(piece.states.values())
         states = states or States(len(reads), [tensor.shape[1] for tensor in tensors])
         states.write(reads_of.indices(piece.sequences), tensors)
     return numbers, states or States(0, [])
 
 
+@dataclass
 class _Capture:
-    def __init__(
-        self,
-        stack: Stack,
-        taps: list[Tap],
-        encoded: Encoded,
-        reads_of: Ragged,
-        where: Callable[[int], str],
-    ) -> None:
-        if stack.answers and reads_of.lengths.max() > 1:
-            raise InputError("This decoder has one state for each text. Read words in the encoder.")
-        self.stack, self.taps, self.encoded, self.reads_of = stack, taps, encoded, reads_of
-        self.where = where
-        self.budget = token_budget(stack)
+    """The weights are not touched until some row has to be computed."""
+
+    model: Model
+    site: str
+    layers: Sequence[int] | None
+    encoded: Encoded
+    reads_of: Ragged
+    where: Callable[[int], str]
+
+    def ordered(self, rows: Integers) -> tuple[Integers, Integers]:
+        """The rows in the order that batches best, and the tokens that each then adds."""
+        sequences = self.encoded.sequences
+        if not self.model.causal:
+            rows = rows[np.argsort(sequences.lengths[rows], kind="stable")]
+            return rows, sequences.lengths[rows]
+        rows = rows[prefix_order(sequences.take(rows))]
+        return rows, sequences.lengths[rows] - shared_with_previous(sequences.take(rows))
 
     def pieces(self, rows: Integers) -> Iterator[Piece]:
-        sequences = self.encoded.sequences
-        if self.stack.model.causal:
-            rows = rows[prefix_order(sequences.take(rows))]
-            work = sequences.lengths[rows] - shared_with_previous(sequences.take(rows))
-        else:
-            rows = rows[np.argsort(sequences.lengths[rows], kind="stable")]
-            work = sequences.lengths[rows]
+        self.stack = Stack.of(self.model)
+        self.taps = select(taps_at(self.stack, self.site), self.layers)
+        self.budget = token_budget(self.stack)
+        if self.stack.answers and self.reads_of.lengths.max() > 1:
+            raise InputError("This decoder has one state for each text. Read words in the encoder.")
+        sequences, (rows, work) = self.encoded.sequences, self.ordered(rows)
         tokens = _PASSES_IN_A_SLAB * self.budget
         size = self.reads_of.lengths[rows] * 4 * len(self.taps) * self.stack.width
         costs = np.maximum(work + sequences.lengths[rows] // 64, size * tokens // _BYTES_IN_A_SLAB)
@@ -135,7 +128,7 @@ class _Capture:
         )
         lengths = stops - starts
         nodes = passes.nodes.items[ranges(passes.nodes.starts[chosen.owners] + starts, lengths)]
-        pooling = _Pooling(Ragged.split(nodes, lengths))
+        pooling = Pooling(Ragged.split(nodes, lengths))
         total = passes.nodes.items.max() + 1
         for batch in passes.batches:
             batch.read(self.taps, pooling.reader(batch))
@@ -143,36 +136,5 @@ class _Capture:
         return [pooling.means[index] for index in range(len(self.taps))]
 
 
-def _advance(bar: object, work: int, share: float) -> None:
-    bar.update(round(work * share))  # type: ignore[attr-defined]
-
-
-class _Pooling:
-    """Means over nodes, taken inside the hooks so that no other token's state is held."""
-
-    def __init__(self, nodes: Ragged) -> None:
-        self.nodes, self.owners = nodes, nodes.owners
-        self.means: dict[int, Tensor] = {}
-
-    def reader(self, batch: Batch) -> Callable[[int, Tensor], None]:
-        inside = np.flatnonzero((self.nodes.items >= batch.start) & (self.nodes.items < batch.stop))
-        owners = self.owners[inside]
-        arrays = self.nodes.items[inside] - batch.start, *np.unique(owners, return_index=True)
-        weights = 1 / self.nodes.lengths[owners].astype(np.float32)
-        indices = [torch.from_numpy(a).to(batch.ids.device) for a in (*arrays, weights)]
-        single = len(self.owners) == len(self.nodes)
-
-        def read(index: int, states: Tensor) -> None:
-            nodes, rows, firsts, shares = (tensor.to(states.device) for tensor in indices)
-            if index not in self.means:
-                shape = len(self.nodes), states.shape[1]
-                self.means[index] = states.new_zeros(shape, dtype=torch.float32)
-            if single:
-                self.means[index].index_copy_(0, rows, states.index_select(0, nodes).float())
-            else:
-                sums = torch.nn.functional.embedding_bag(
-                    nodes, states.float(), firsts, mode="sum", per_sample_weights=shares
-                )
-                self.means[index].index_add_(0, rows, sums)
-
-        return read
+def _advance(bar: Any, work: int, share: float) -> None:
+    bar.update(round(work * share))

@@ -17,6 +17,7 @@ from stethos.engine.model import Model
 from stethos.errors import InputError, first_line
 from stethos.methods.devices import choose_device, choose_dtype
 from stethos.notices import notify
+from stethos.ranks import this_rank
 from stethos.store.keys import digest
 
 
@@ -64,7 +65,7 @@ def load(
             own = (checkpoint.folder / "tokenizer_config.json").exists()
             holder = checkpoint if own else source
             tokenizer = _pretrained(transformers.AutoTokenizer, holder, trust_remote_code)
-    spread = device in (None, "auto") and torch.cuda.device_count() > 1
+    spread = device in (None, "auto") and torch.cuda.device_count() > 1 and this_rank().of == 1
     weights = partial(
         _read_weights, checkpoint, config, "auto" if spread else place, precision, trust_remote_code
     )

@@ -3,6 +3,7 @@
 import torch
 
 from stethos.errors import InputError
+from stethos.ranks import this_rank
 
 _DTYPES = {
     "float32": torch.float32,
@@ -15,6 +16,8 @@ _DTYPES = {
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or else the machine's accelerator, or else the CPU."""
     if name is None or name == "auto":
+        if (rank := this_rank()).of > 1 and torch.cuda.is_available():
+            return torch.device("cuda", rank.on_this_machine % torch.cuda.device_count())
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
         return torch.empty(0, device=name).device

@@ -46,13 +46,15 @@ class Shards:
     def __init__(self, context: str, keys: Keys, counts: Integers) -> None:
         self._folder = cache.cache_folder() / "activations" / context
         self._keys, self._counts = keys, counts
-        self._writable = True
+        self._order = np.argsort(keys)
+        self._seen: set[Path] = set()
+        self.writable = True
 
     def found(self, missing: NDArray[np.bool_]) -> Iterator[Piece]:
         """What the cache has of the missing sequences, which are then marked as not missing."""
-        order = np.argsort(self._keys)
-        ordered = self._keys[order]
-        for path in self._folder.glob("*.safetensors"):
+        order, ordered = self._order, self._keys[self._order]
+        for path in sorted(set(self._folder.glob("*.safetensors")) - self._seen):
+            self._seen.add(path)
             if not missing.any():
                 return
             try:
@@ -87,18 +89,24 @@ class Shards:
         return {layer: tensors[str(layer)][reads] for layer in sorted(map(int, tensors))}
 
     def add(self, piece: Piece) -> None:
-        if not self._writable:
+        """Keep the piece, unless the whole job would not fit in the cache."""
+        width = sum(states[0].nbytes for states in piece.states.values())
+        if self.writable and width * self._counts.sum() > cache.size_limit():
+            self.writable = False
+            notify("These activations are larger than STETHOS_CACHE_GB, so they are not cached.")
+        if not self.writable:
             return
         keys = self._keys[piece.sequences].view(np.uint8).reshape(-1, 16)
         tensors = {str(layer): states.cpu() for layer, states in piece.states.items()} | {
             "keys": torch.from_numpy(keys),
             "counts": torch.from_numpy(self._counts[piece.sequences]),
         }
+        self._seen.add(path := self._folder / f"{_checksum(tensors)}.safetensors")
         try:
-            with cache.writing(self._folder / f"{_checksum(tensors)}.safetensors") as partial:
+            with cache.writing(path) as partial:
                 save_file(tensors, partial)
         except (OSError, SafetensorError) as error:  # costs time later, and never the result
-            self._writable = False
+            self.writable = False
             notify(f"The cache could not be written: {error}")
 
 
