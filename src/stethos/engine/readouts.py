@@ -97,7 +97,7 @@ class Head:
                 found += self.module.bias[wanted]
             needy = np.ones(len(found), bool) if relative is None else ~relative[seen.reads]
             if len(nodes := np.unique(seen.nodes[needy])):
-                totals = [self.logits(x).logsumexp(1) for x in seen.states[nodes].split(self._rows)]
+                totals = [_normaliser(self.logits(x)) for x in seen.states[nodes].split(self._rows)]
                 found[needy] -= torch.cat(totals)[nodes.searchsorted(seen.nodes[needy])]
             return found
 
@@ -109,8 +109,9 @@ class Head:
         def values(seen: Seen) -> Tensor:
             wanted, found = torch.from_numpy(tokens[seen.reads]).to(seen.states.device), []
             for logits, nodes, at in self._parts(seen):
-                likelihood = logits[nodes, wanted[at]] - logits.logsumexp(1)[nodes]
-                found.append(torch.stack([likelihood, logits.argmax(1)[nodes] == wanted[at]], 1))
+                own = logits[nodes, wanted[at]]
+                best = own == logits.amax(1)[nodes]
+                found.append(torch.stack([own - _normaliser(logits)[nodes], best], 1))
             return torch.cat(found)
 
         return self._readout(values)
@@ -169,3 +170,10 @@ class Head:
         return type(module.weight) is nn.Parameter and torch.equal(
             found[0].float(), found[1].float()
         )
+
+
+def _normaliser(logits: Tensor) -> Tensor:
+    """logsumexp in the logits' own memory, which is several times faster at this size."""
+    top = logits.amax(1, True)
+    # The floor keeps the exponentials out of the denormal range, where a CPU is very slow.
+    return logits.sub_(top).clamp_(min=-80).exp_().sum(1).log_() + top[:, 0]

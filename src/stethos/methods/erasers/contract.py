@@ -102,5 +102,5 @@ class Moments:
         return bool(self.covariance.trace() > 1e-10 * self.mean.double().square().sum())
 
 
-Method = Callable[[Moments], list[Eraser]]
-"""Gives an eraser for each concept. Those of the controls have the rank of the first."""
+Method = Callable[[Moments, int | None], list[Eraser]]
+"""Gives an eraser for each concept. All have the rank given, or else the first one's."""

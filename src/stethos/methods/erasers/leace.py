@@ -6,7 +6,7 @@ from torch import Tensor
 from stethos.methods.erasers.contract import Eraser, Moments
 
 
-def leace(moments: Moments) -> list[Eraser]:
+def leace(moments: Moments, rank: int | None = None) -> list[Eraser]:
     """With C the cross-covariance and S the covariance, it removes C (C' S^-1 C)^+ C' S^-1.
 
     That is the paper's whiten, project and unwhiten, at the cost of one Cholesky factor.
@@ -16,7 +16,8 @@ def leace(moments: Moments) -> list[Eraser]:
     for cross in moments.cross:
         whitened = torch.linalg.solve_triangular(factor, cross, upper=False)
         basis, strengths, _ = torch.linalg.svd(whitened, full_matrices=False)
-        basis = basis[:, : erasers[0].rank if erasers else int((strengths > 1e-6).sum())]
+        rank = int((strengths > 1e-6).sum()) if rank is None else rank
+        basis = basis[:, :rank]
         right = torch.linalg.solve_triangular(factor.T, basis, upper=True).T
         erasers.append(Eraser((factor @ basis).float(), right.float(), moments.mean))
     return erasers

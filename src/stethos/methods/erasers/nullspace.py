@@ -14,14 +14,18 @@ _RIDGE = 0.1  # of the mean variance
 _CHANCE = 0.01  # the share of the concept's variance under which a probe has found nothing
 
 
-def _projections(moments: Moments, once: bool) -> list[Eraser]:
+def _projections(moments: Moments, rank: int | None = None, *, once: bool) -> list[Eraser]:
     penalised = moments.covariance
     penalised.diagonal().add_((_RIDGE * penalised.diagonal().mean()).clamp(min=1e-30))
     inverse = torch.cholesky_inverse(torch.linalg.cholesky(penalised))
-    real, *controls = moments.cross
-    found = _directions(inverse, real, max(1, len(inverse) - 1), _CHANCE, once)
-    others = [_directions(inverse, cross, found.shape[1], 0, once) for cross in controls]
-    return [Eraser.orthogonal(directions, moments.mean) for directions in (found, *others)]
+    erasers = []
+    for cross in moments.cross:
+        most, chance = (max(1, len(inverse) - 1), _CHANCE) if rank is None else (rank, 0)
+        erasers.append(
+            Eraser.orthogonal(_directions(inverse, cross, most, chance, once), moments.mean)
+        )
+        rank = erasers[0].rank
+    return erasers
 
 
 def _directions(inverse: Tensor, cross: Tensor, most: int, chance: float, once: bool) -> Tensor:
