@@ -54,7 +54,7 @@ def _plain_tensors(value: Any) -> Iterator[Tensor]:
 
 def function_key(model: Model, weights: str) -> str | None:
     """Identifies the function that the model computes, or None where that cannot be known."""
-    config = model.config.to_dict() | {"_name_or_path": None}
+    config = model.config.to_dict() | {"_name_or_path": None, "torch": torch.__version__}
     if model.stamp:
         return digest([weights, config, model.stamp])
     network = model.borrowed

@@ -12,7 +12,7 @@ from stethos.engine.taps import Tap, taps_on
 from stethos.errors import InputError
 
 _ATTENTION = re.compile(r"(self_?)?(attn|attention)|linear_attn|mixer", re.IGNORECASE)
-_PROJECTION = re.compile(r"o|wo|dense|out_lin|(o_|out_|c_)?proj")
+_PROJECTION = re.compile(r"o|[Ww]o|dense|out_lin|(o_|out_|c_)?proj")
 _MLP = re.compile(r"mlp|feed_forward|ffn?|block_sparse_moe|DenseReluDense|fc2|ffn_output")
 
 

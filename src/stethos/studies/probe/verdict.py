@@ -46,10 +46,13 @@ def verdict(
             f"({_compared(rival, scores)}).",
         )
     fit = rival.accuracy or rival.r2
+    # Where one class is rare, accuracy hides a lead that AUROC shows.
+    hidden = scores.accuracy and fit and scores.accuracy.low <= fit.value
+    lead = f" Its lead is in ranking: {_compared(rival, scores)}." if hidden else ""
     return Verdict(
         code="encoded",
         text=f"{model} represents “{label}”, best at {place}: the probe {how_well}, against "
-        f"{against} and {_written(fit, scores)} for the closest baseline ({rival.name}).",
+        f"{against} and {_written(fit, scores)} for the closest baseline ({rival.name}).{lead}",
     )
 
 
