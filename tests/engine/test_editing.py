@@ -34,7 +34,7 @@ def test_a_vector_is_added_at_its_layer_and_not_at_a_decoders_start(architecture
     assert torch.equal(tiny.plain_states(model.network, ids), clean)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "mamba"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "opt", "mamba"])
 @pytest.mark.parametrize("positions", ["all", "last"])
 def test_generation_in_a_padded_batch_equals_whole_passes(architecture, positions):
     model, prompts = tiny.model(architecture), [[5, 6, 7, 8], [9, 10]]

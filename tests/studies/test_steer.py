@@ -45,7 +45,8 @@ def test_the_response_equals_a_plain_pass_under_the_edit():
 
 def test_labels_alone_compare_the_likelihood_of_each_class():
     rows = [{"text": row["text"] + row["correct"], "plural": row["plural"]} for row in ROWS]
-    result = steer(rows, label="plural", samples=1, prompt=["the city", "the"], sample_tokens=2)
+    options = {"samples": 1, "prompt": ["the city", "the"], "sample_tokens": 2}
+    result = steer(rows, label="plural", direction=steer(label="plural", **VERBS), **options)
     assert result.verdict.code == "steers"
     assert [sample.prompt for sample in result.samples] == ["the city", "the"]
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stethos.data.ragged import Integers, Ragged, runs
 from stethos.engine.attention import Tiles, TreeAttention
@@ -63,7 +64,7 @@ class Branches:
             yield self._rerun(PrefixTree.of(chosen), local[items], which[items], changed)
 
     def _rerun(
-        self, tree: PrefixTree, local: Integers, which: Integers, changed: Integers
+        self, tree: PrefixTree, local: Integers, which: Integers, changed: NDArray[np.bool_]
     ) -> Rerun:
         source = np.empty(len(tree), dtype=np.int64)  # a token of each node
         source[tree.paths.items] = local

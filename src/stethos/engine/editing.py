@@ -127,7 +127,8 @@ def editing(model: Model, edits: Sequence[Edit], positions: Positions = "all") -
     stack = editable(Stack.of(model))
     places = Places(stack)
     taps = [places.of(found).tap for found in edits]
-    signature = inspect.signature(stack.network.forward)
+    entrance = _entrance(stack)
+    signature = inspect.signature(entrance.forward)
     chosen: list[Tensor] = []  # of the pass under way
     calls = [0] * len(edits)
 
@@ -139,17 +140,27 @@ def editing(model: Model, edits: Sequence[Edit], positions: Positions = "all") -
         calls[index] += 1
         # A block that is not shared may run again, to recompute it for a backward pass.
         shared = len(set(stack.blocks)) < len(stack.blocks) or taps[index].call
-        return bool(chosen) and (not shared or calls[index] == taps[index].call + 1)
+        return not shared or calls[index] == taps[index].call + 1
 
     def changed(change: Any, states: Tensor) -> Tensor:
+        if not chosen:
+            raise InputError(
+                "An edit needs the whole model to be called, and not one of its blocks."
+            )
         return _changed(change, chosen[0], states)
 
     with ExitStack() as hooks:
-        hooks.enter_context(stack.network.register_forward_pre_hook(begin, with_kwargs=True))
+        hooks.enter_context(entrance.register_forward_pre_hook(begin, with_kwargs=True))
         for index, (tap, found) in enumerate(zip(taps, edits, strict=True)):
             change = partial(changed, found.change)
             hooks.enter_context(change_tap(tap, change, partial(is_due, index)))
         yield
+
+
+def _entrance(stack: Stack) -> nn.Module:
+    """The innermost module around the blocks that takes tokens. A head may skip the outer ones."""
+    around = (module for module in stack.network.modules() if stack.holder in module.modules())
+    return [m for m in around if "input_ids" in inspect.signature(m.forward).parameters][-1]
 
 
 def _changed(change: Change, chosen: Tensor, states: Tensor) -> Tensor:
@@ -188,6 +199,8 @@ def _chosen(model: Model, inputs: dict[str, Any], positions: Positions) -> Tenso
 
 def _continues(inputs: dict[str, Any]) -> bool:
     """Whether a cache holds earlier tokens."""
+    if isinstance(places := inputs.get("cache_position"), Tensor):
+        return bool(places[0])
     for value in inputs.values():
         if hasattr(value, "get_seq_length"):
             try:

@@ -26,10 +26,10 @@ class Scores:
 
     name: str
     values: Array
+    graded: Array  # the evidence behind each value: log-odds or log-probability, where there is one
     rows: Integers  # the text of each item
     chance: float  # what a model without the behaviour would score
     kind: str = "rate"  # or "loss", which is better when lower, or "score"
-    graded: Array | None = None  # in nats: the evidence behind each success or failure
 
     def estimate(self, measure: Measure) -> Estimate:
         return measure.proportion() if self.kind == "rate" else measure.estimate()
@@ -85,7 +85,7 @@ def choice(
         first, second = np.split(np.add.reduceat(found, ends.starts, axis=1), 2, axis=1)
         odds = first - second
         name = "Rate of preferring the correct continuation"
-        return Scores(name, (odds > 0) + (odds == 0) / 2, np.arange(len(rows)), 0.5, graded=odds)
+        return Scores(name, (odds > 0) + (odds == 0) / 2, odds, np.arange(len(rows)), 0.5)
 
     return measure
 
@@ -145,10 +145,12 @@ def words(
         cut = [replace(variant, marks=variant.marks[shown]) for variant in variants]
         if loss:
             found = sweep(sequences, reads, head.log_probabilities(wanted), cut).double().numpy()
-            return Scores("Loss in nats a token", -found, owners, np.log(model.vocabulary), "loss")
+            return Scores(
+                "Loss in nats a token", -found, found, owners, np.log(model.vocabulary), "loss"
+            )
         found = sweep(sequences, reads, head.predictions(wanted), cut).double().numpy()
         name = "Masked-word accuracy" if rate else "Word accuracy"
-        return Scores(name, found[..., 1], owners, _commonest(wanted), graded=found[..., 0])
+        return Scores(name, found[..., 1], found[..., 0], owners, _commonest(wanted))
 
     return measure
 
@@ -169,7 +171,7 @@ def classifier(model: Model, texts: Ragged, targets: Sequence[str]) -> Behaviour
         logits = sweep(texts, texts.starts + texts.lengths - 1, readout, variants)
         right = (logits.argmax(2).numpy() == wanted).astype(np.float64)
         graded = logits.double().log_softmax(2).numpy()[:, rows, wanted]
-        return Scores("Classifier accuracy", right, rows, _commonest(wanted), graded=graded)
+        return Scores("Classifier accuracy", right, graded, rows, _commonest(wanted))
 
     return measure
 
@@ -179,7 +181,6 @@ def custom(
     function: Callable[[Any, list[dict[str, Any]]], Any],
     rows: list[dict[str, Any]],
     positions: Positions,
-    chance: float = 0,
 ) -> Behaviour:
     """The user's function(network, rows), which gives a number for each row. Higher is better."""
 
@@ -203,7 +204,8 @@ def custom(
                 found.append(once(variant))
                 bar.update()
         kind = "rate" if np.isin(found, (0, 1)).all() else "score"
-        return Scores("Score", np.stack(found), np.arange(len(rows)), chance, kind)
+        values = np.stack(found)
+        return Scores("Score", values, values, np.arange(len(rows)), 0, kind)
 
     return measure
 

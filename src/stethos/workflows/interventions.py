@@ -8,6 +8,7 @@ import numpy as np
 
 from stethos.data import names, splits
 from stethos.data.columns import column
+from stethos.data.prompts import Prompts
 from stethos.data.table import Table, is_blank
 from stethos.errors import InputError
 from stethos.notices import notify
@@ -31,6 +32,7 @@ class Asked:
     given: dict[str, Any]
     options: ReadOptions
     examples: Examples
+    prompts: Prompts
     settings: dict[str, Any]
 
     @classmethod
@@ -49,9 +51,13 @@ class Asked:
             }
         )
         examples = examples_for(given["model"], given["data"], options, besides=besides)
-        if examples.prompts is None:
-            raise InputError(f"{study.__name__} needs texts. Name their column with --text.")
-        return cls(given, options, examples, settings_of(given | given["options"], study))
+        return cls(
+            given,
+            options,
+            examples,
+            _prompts(examples),
+            settings_of(given | given["options"], study),
+        )
 
     def __getitem__(self, name: str) -> Any:
         return self.given[name]
@@ -74,6 +80,17 @@ class Asked:
             settings=self.settings,
             versions=versions(),
         )
+
+
+def prompts_of(data: Any, **options: Any) -> Prompts:
+    """Of any further texts that a study reads."""
+    return _prompts(examples_for("", data, with_defaults(**options)))
+
+
+def _prompts(examples: Examples) -> Prompts:
+    if examples.prompts is None:
+        raise InputError(f"{examples.table.source} has no texts. Name their column with --text.")
+    return examples.prompts
 
 
 def refuse(problems: Mapping[str, object]) -> None:

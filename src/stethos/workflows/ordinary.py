@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from stethos.data.prompts import Prompts
 from stethos.engine.edits import Edit, Variant, marked
 from stethos.engine.encoding import encode
 from stethos.engine.model import Model
@@ -10,8 +11,7 @@ from stethos.engine.readouts import predicts_tokens
 from stethos.stats import measures
 from stethos.stats.estimate import Estimate
 from stethos.workflows.behaviour import words
-from stethos.workflows.examples import examples_for
-from stethos.workflows.options import with_defaults
+from stethos.workflows.interventions import prompts_of
 
 _SENTENCES = """\
 The ferry leaves at seven, so we had better pack tonight.
@@ -28,13 +28,12 @@ The treaty was signed in 1648 and ended thirty years of war.
 I never liked that house, and I was glad when they sold it."""
 
 
-def ordinary_texts(data: Any) -> Any:
+def ordinary_texts(data: Any) -> Prompts:
     """The prompts of the user's file, or else of a few sentences on mixed subjects."""
-    data = _SENTENCES.splitlines() if data is None else data
-    return examples_for("", data, with_defaults()).prompts
+    return prompts_of(_SENTENCES.splitlines() if data is None else data)
 
 
-def harm(model: Model, prompts: Any, edits: Sequence[Sequence[Edit]]) -> list[Estimate | None]:
+def harm(model: Model, prompts: Prompts, edits: Sequence[Sequence[Edit]]) -> list[Estimate | None]:
     """The rise in loss, in nats a token, with each set of edits at every position."""
     if not predicts_tokens(model) or not (model.causal or model.tokenizer.mask_token):
         return [None] * len(edits)

@@ -17,10 +17,10 @@ def erase_blocks(result: "EraseResult") -> Iterator[Block]:
     yield KeyFigures(
         {
             "Without erasing": result.clean,
-            "Erased": best and best.erased,
-            "Control": best and best.control,
+            "Erased": best.erased if best else None,
+            "Control": best.control if best else None,
             "At layer": result.best_layer,
-            "Erased at all layers": together and together.erased,
+            "Erased at all layers": together.erased if together else None,
         }
     )
     yield Paragraph(

@@ -55,5 +55,6 @@ class FreshProbes:
         return self.sweep.scores(features, fitted)[:, self.held]
 
     def _estimate(self, scores: Array) -> Estimate | None:
-        fit = self.judged.fit(scores)
-        return fit and (fit.proportion() if self.judged.classes else fit.estimate(most=1))
+        if (fit := self.judged.fit(scores)) is None:
+            return None
+        return fit.proportion() if self.judged.classes else fit.estimate(most=1)

@@ -1,12 +1,13 @@
 """Fit erasers and their controls on some groups, and measure the behaviour on the others."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from stethos.data.ragged import Integers
 from stethos.engine.chaining import chain
 from stethos.engine.editing import Positions, belonging, erasers_of
 from stethos.engine.edits import Edit, Variant, marked
@@ -19,6 +20,7 @@ from stethos.methods.erasers.nullspace import inlp, nullspace
 from stethos.notices import progress
 from stethos.stats import measures
 from stethos.stats.bounds import lower_bound
+from stethos.stats.estimate import Estimate
 from stethos.store.directions import FittedEraser
 from stethos.studies.erase.probes import FreshProbes
 from stethos.studies.erase.request import Request
@@ -52,7 +54,7 @@ def run(request: Request) -> EraseResult:
 class _Run:
     def __init__(self, request: Request) -> None:
         self.request, self.asked, self.data = request, request.asked, request.data
-        asked, self.prompts = self.asked, request.data.examples.prompts
+        asked, self.prompts = self.asked, request.asked.prompts
         self.ordinary = ordinary_texts(asked["ordinary"])
         self.model = open_model(asked["model"], asked.examples, asked.options)
         self.options, self.given = asked.options, None
@@ -64,10 +66,12 @@ class _Run:
             self.given = None if asked["eraser"] is None else erasers_of(fitted)
         self.layers = layers_at(self.model, self.options["site"], self.options["layers"])
         self.kind = self._kind()
-        self.positions = asked["positions"] or ("read" if self.kind == "choice" else "all")
+        self.positions: Literal["read", "all"] = asked["positions"] or (
+            "read" if self.kind == "choice" else "all"
+        )
         self.random = np.random.default_rng([asked["seed"], 1])
         self.generator = torch.Generator().manual_seed(asked["seed"])
-        encoded = encoded_as(self.model, self.prompts, self.options, self._pool())  # type: ignore[arg-type]
+        encoded = encoded_as(self.model, self.prompts, self.options, self._pool())
         self.concept = Concept.of(self.data, encoded, request.held)
         self.judged = self.concept.side(held=True)
         self.behaviour = self._behaviour()
@@ -97,7 +101,9 @@ class _Run:
         asked, model, rows, texts = self.asked, self.model, self.judged.rows, self.judged.texts
         everywhere = self.positions == "all"
         if callable(self.kind):
-            if not everywhere and (self._pool() != "last" or self.options["span"]):
+            if not everywhere and (
+                self._pool() != "last" or self.options["span"] or self.options["turn"]
+            ):
                 raise InputError(
                     "Under a function, edits go at the last token or at all. Use --positions all."
                 )
@@ -106,7 +112,7 @@ class _Run:
             return behaviour.custom(model, self.kind, table, at)
         if pair := self.request.continuations:
             options = pair.first, pair.second
-            return behaviour.choice(model, self.prompts, rows, texts, options, onward=everywhere)  # type: ignore[arg-type]
+            return behaviour.choice(model, self.prompts, rows, texts, options, onward=everywhere)
         if self.kind == "classifier":
             return behaviour.classifier(model, texts, [self.request.targets[row] for row in rows])
         if model.causal and self.kind == "masked":
@@ -120,7 +126,7 @@ class _Run:
         loss = self.kind == "loss"
         return behaviour.words(model, texts, loss=loss, rate=asked["mask_rate"], seed=asked["seed"])
 
-    def _marks(self, side: Side) -> Any:
+    def _marks(self, side: Side) -> Integers:
         if self.positions == "read":
             return side.marks
         if self.model.causal:
@@ -135,7 +141,7 @@ class _Run:
 
     def _single_layers(self) -> dict[int, _Trial]:
         trials, concept = {}, self.concept
-        captured = states_of(self.model, concept.encoded, self.prompts, self.options, self.layers)  # type: ignore[arg-type]
+        captured = states_of(self.model, concept.encoded, self.prompts, self.options, self.layers)
         device = self.model.borrowed.device
         with progress("Fitting erasers", len(self.layers), "layer") as bar:
             for index, layer in enumerate(self.layers):
@@ -149,7 +155,9 @@ class _Run:
                         "rank": real.rank
                     }
                     controls = self._controls({layer: real}, shuffled)
-                    trials[layer] = _Trial({layer: real}, controls, fields["decodable"], fields)
+                    trials[layer] = _Trial(
+                        {layer: real}, controls, bool(fields["decodable"]), fields
+                    )
                 bar.update()
         if not trials:
             raise InputError(
@@ -198,9 +206,8 @@ class _Run:
         at = 1
         for trial, cost in zip(trials, harms, strict=True):
             erased, kinds = scores.values[at], {}
-            if scores.graded is not None:
-                change = scores.graded[at] - scores.graded[0]
-                trial.fields["graded"] = measures.mean(change, groups).estimate()
+            change = scores.graded[at] - scores.graded[0]
+            trial.fields["graded"] = measures.mean(change, groups).estimate()
             at += 1
             for kind, draws in trial.controls.items():
                 kinds[kind] = scores.values[at : at + len(draws)].mean(0)
@@ -293,7 +300,7 @@ class _Run:
         return notes
 
 
-def _effect(effect: measures.Measure, kind: str) -> Any:
+def _effect(effect: measures.Measure, kind: str) -> Estimate:
     """Where few answers flip the usual interval shrinks to nothing, so a rate's is kept wider."""
     estimate = effect.estimate()
     if kind != "rate":

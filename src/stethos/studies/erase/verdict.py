@@ -28,11 +28,12 @@ def verdict(
             )
         text = f"{model} does not show the behaviour to begin with: {figures}."
         return Verdict(code="no_behaviour", text=text)
-    trials = {f"layer {row.layer}": row for row in layers if row.erased} | {"all layers": together}
-    effects = {place: row.effect for place, row in trials.items() if row and row.effect}
-    if used := [place for place in effects if trials[place].used]:  # type: ignore[union-attr]
+    trials: dict[str, Erasure] = {f"layer {row.layer}": row for row in layers}
+    trials["all layers"] = together or Erasure()
+    effects = {place: row.effect for place, row in trials.items() if row.effect}
+    if used := [place for place in effects if trials[place].used]:
         place = max(used, key=lambda place: (place != "all layers", effects[place].value))
-        row: Erasure = trials[place]  # type: ignore[assignment]
+        row = trials[place]
         return Verdict(
             code="used",
             text=f"{model} uses “{label}”: erasing it at {place} takes the behaviour from "

@@ -70,7 +70,7 @@ class _Run:
             Variant([Edit(layer, table, self.options["site"])], self.marks[position])
             for (layer, position), table in patches
         ]
-        return self.behaviour(variants).graded  # type: ignore[return-value]
+        return self.behaviour(variants).graded
 
     def _mean(self, values: Array) -> Measure:
         return measures.mean(values, self.request.groups)
@@ -93,7 +93,7 @@ class _Run:
         sources = {layer: states[index] for index, layer in enumerate(self.layers)}
         places = [(layer, position) for layer in self.layers for position in self.marks]
         odds = self._odds([(place, sources[place[0]]) for place in places])
-        clean = self._choice(self.clean.sequences, self.request.clean)([]).graded[0]  # type: ignore[index]
+        clean = self._choice(self.clean.sequences, self.request.clean)([]).graded[0]
         gap = self._mean(clean - odds[0])
         restored: dict[Place, Measure] = {}
         controls: dict[Place, Measure] = {}

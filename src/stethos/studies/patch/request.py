@@ -9,8 +9,7 @@ from stethos.data.columns import column, find_group
 from stethos.data.prompts import Prompts
 from stethos.data.ragged import Integers
 from stethos.errors import InputError
-from stethos.workflows.examples import examples_for
-from stethos.workflows.interventions import Asked, Continuations, refuse
+from stethos.workflows.interventions import Asked, Continuations, prompts_of, refuse
 from stethos.workflows.labelled import row_groups
 
 
@@ -28,16 +27,16 @@ class Request:
         asked = Asked.of(study, given, [*roles.values(), given["group"]])
         examples, table = asked.examples, asked.examples.table
         name = column(table, roles["corrupt"], "--corrupt")
-        other = examples_for(given["model"], table, asked.options | {"text": name})
+        clean, corrupt = asked.prompts, prompts_of(table, **asked.options | {"text": name})
         continuations = Continuations.of(examples, {k: given[k] for k in ("correct", "wrong")})
-        if not (continuations and examples.prompts and other.prompts):
+        if not continuations:
             raise InputError(
                 "patch needs two columns of continuations. Give --correct and --wrong."
             )
         refuse({"--controls must be from 1 to 100.": not 1 <= given["controls"] <= 100})
         group = find_group(table, given["group"], besides={examples.text or "", name})
         # A pair and its mirror image are one piece of evidence.
-        pairs = map(frozenset, zip(examples.prompts.texts, other.prompts.texts, strict=True))
+        pairs = map(frozenset, zip(clean.texts, corrupt.texts, strict=True))
         groups = splits.merged(row_groups(examples, group), splits.numbered(pairs))
         asked.found(corrupt=name, group=group, **continuations.columns)
-        return cls(asked, examples.prompts, other.prompts, continuations, groups)
+        return cls(asked, clean, corrupt, continuations, groups)

@@ -17,7 +17,7 @@ class Dose(Record):
     strength: float
     response: Estimate
     random: Estimate
-    shuffled: Estimate | None
+    shuffled: Estimate | None = None
     harm: Estimate | None  # the rise in loss on ordinary text, in nats a token
     random_harm: Estimate | None
 
