@@ -1,0 +1,57 @@
+"""The rule that turns a map into a verdict, and its sentence."""
+
+from stethos.reports.result import Verdict
+from stethos.studies.geometry.mapping import LEVEL, Mapping
+
+MARGIN = 0.5  # of separation: "no concept" must rule out this much
+
+
+def verdict(mapping: Mapping, threshold: float, *, model: str, label: str) -> Verdict:
+    zone, trace, p_value = mapping.main, mapping.trace, mapping.p_values.min()
+    if p_value > LEVEL:
+        if mapping.most_separation >= MARGIN:
+            return Verdict(
+                code="inconclusive",
+                text=f"There is too little data to tell whether {model} separates “{label}”: "
+                f"shuffled labels do as well too often (p = {p_value:.2g}), but a separation of "
+                f"{mapping.most_separation:.2f} is not ruled out. Add pairs or groups.",
+            )
+        return Verdict(
+            code="no_concept",
+            text=f"There is no sign of “{label}” in {model}: no layer separates its classes "
+            f"clearly better than shuffled labels do (p = {p_value:.2g}). Take its zones and "
+            "direction for noise.",
+        )
+    peak, handoff = mapping.layers[zone.peak], mapping.layers[zone.handoff]
+    velocity = trace.real.velocity[0, zone.handoff]
+    found = (
+        f"Separation peaks at layer {peak} ({trace.real.separation[0, zone.peak]:.2f}, against "
+        f"{trace.shuffled.separation[:, zone.peak].mean():.2f} for shuffled labels)"
+    )
+    if zone.settled:
+        return Verdict(
+            code="settles",
+            text=f"“{label}” settles in {model} at layer {handoff}. {found}, and at the handoff "
+            f"the direction's angular velocity is {velocity:.3f}, under {threshold:g}.",
+        )
+    return Verdict(
+        code="unsettled",
+        text=f"“{label}” is in {model}, but does not settle. {found}, and the direction is still "
+        f"turning after that: layer {handoff} stands in for the handoff, with an angular velocity "
+        f"of {velocity:.3f} where settling takes under {threshold:g}.",
+    )
+
+
+def noise_notes(mapping: Mapping, threshold: float) -> list[str]:
+    """Whether the turning could be that of a steady direction, seen through too few rows."""
+    zone = mapping.main
+    stability = max(float(mapping.trace.stability[:, zone.handoff].mean()), 0)
+    # Spearman and Brown: all the rows agree with as many others by 2r / (1 + r).
+    from_noise = (1 - stability) / (1 + stability)
+    if mapping.trace.real.velocity[0, zone.handoff] - from_noise >= threshold:
+        return []
+    return [
+        f"Sampling noise could account for the turning at layer {mapping.layers[zone.handoff]}: "
+        f"directions from two halves of the data have a cosine of only {stability:.2f}. With more "
+        "rows it may settle."
+    ]
