@@ -1,0 +1,1 @@
+"""OpenAI-compatible servers, as writers and embedders."""
