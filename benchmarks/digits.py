@@ -58,7 +58,6 @@ def main(names, out):
     data = {"input": images[600:], "label": labels[600:].tolist()}
     network = trained(*own, 400, seed=0)
     for name in names:
-        folder = out and f"{out}/{name}"
         if name == "memorising":
             others = {
                 "retrained": trained(*own, 400, seed=1),
@@ -76,7 +75,8 @@ def main(names, out):
             settings = {"target": "heart", "kernel": "rbf"}
         if name == "wide":
             settings = {"other": trained(*own, 400, seed=4, width=256)}
-        for seed in range(3 if name == "heart" else 1):
+        for seed in range(5 if name == "heart" else 1):
+            folder = out and f"{out}/{name}-{seed}"
             result = stethos.reshape(network, data, **settings, seed=seed, out=folder)
             print(f"{name}, seed {seed}: {result} Correlation {result.correlation}.")
             for row in result.accuracy:

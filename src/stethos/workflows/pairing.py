@@ -119,7 +119,7 @@ def read_paired(lineup: Lineup, *, by_word: bool = False, keep_models: bool = Fa
     if origin is None and len(rows) != len(examples.table):
         raise InputError(f"Give a row of {examples.table.source} for each row of the activations.")
     unit = _unit(origin)
-    places = origin and {"token": origin.positions, "word": origin.words}.get(unit)
+    places = {"token": origin.positions, "word": origin.words}.get(unit) if origin else None
     groups = np.unique(row_groups(examples, lineup.group)[rows], return_inverse=True)[1]
     notes = list(dict.fromkeys([*examples.table.notes, *notes]))
     return Paired(
@@ -182,8 +182,9 @@ def _shared_states(found: list[Activations]) -> tuple[list[Integers], Origin | N
         return everything, None
     first, units = origins[0], {_unit(origin) for origin in origins}
     if units == {"word"} and len(origins) == len(found):
-        width = 1 + max(np.max(origin.words) for origin in origins)  # type: ignore[arg-type]
-        keys = [origin.rows * width + origin.words for origin in origins]
+        words = [np.asarray(origin.words) for origin in origins]
+        width = 1 + max(map(np.max, words))
+        keys = [origin.rows * width + word for origin, word in zip(origins, words, strict=True)]
         shared = reduce(np.intersect1d, keys)
         chosen = [np.searchsorted(key, shared) for key in keys]
         return chosen, replace(first, rows=shared // width, words=shared % width)

@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from stethos.errors import InputError
 
@@ -122,9 +123,9 @@ def _tensor(array: Any, name: str) -> Tensor:
             array = np.array(None)
         if array.dtype.kind not in "biuf" or not array.ndim:
             raise InputError(f"{name} is not an array of numbers. Give [rows, width].")
-        if array.dtype.kind != "f" or not array.dtype.isnative or min(array.strides) < 0:
+        if array.dtype not in (np.float16, np.float32, np.float64) or min(array.strides) < 0:
             array = array.astype(np.float64, order="C")
-        array = torch.from_dlpack(array)  # shares a read-only array too, without a warning
+        array = from_dlpack(array)  # shares a read-only array too, without a warning
     if array.is_complex() or not array.numel():
         raise InputError(f"{name} is empty or complex. Give real numbers, as [rows, width].")
     array = array.detach().cpu() if array.is_mps else array.detach()  # MPS has no float64

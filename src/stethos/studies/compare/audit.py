@@ -13,8 +13,8 @@ from stethos.studies.compare.result import Audit, Carrier, Disagreement, Pair, S
 from stethos.workflows.maps import cells_of, defined
 from stethos.workflows.pairing import Paired
 
-LARGEST_SHIFT = 0.15
-CONFIDENT = 0.9
+LARGEST_SHIFT = 0.15  # of a matched pair
+WIDENING, SMALLEST_FALL = 10, 0.02  # of any cell's distance from 1
 LARGEST_GAP = 0.3
 _CARRIERS_SHOWN = 10
 
@@ -36,10 +36,11 @@ def audit_rows(
     cells = tuple(np.transpose(matched))
     left = without[cells][np.isfinite(without[cells])]
     judged = np.outer(*(np.isin(list(side.layers), side.judged) for side in paired.sides))
-    shifts = np.where(judged & (cka >= CONFIDENT), cka - without, 0)
+    shifts = cka - without
+    broken = judged & (1 - without > WIDENING * (1 - cka)) & (shifts > SMALLEST_FALL)
     # A layer that only those rows vary in is undefined. If every layer is, they are all there is.
-    shifts[cells] = abs(cka - without)[cells] if len(left) else 1
-    i, j = np.unravel_index(np.nan_to_num(shifts).argmax(), shifts.shape)
+    broken[cells] |= abs(shifts[cells]) > LARGEST_SHIFT if len(left) else True
+    i, j = divmod(int((np.nan_to_num(abs(shifts), nan=1) * broken).argmax()), cka.shape[1])
     worst = Shift(
         layer=list(first.layers)[i],
         other_layer=list(second.layers)[j],
@@ -61,7 +62,7 @@ def audit_rows(
         ],
         cka_without=left.mean() if len(left) else None,
         map_without=cells_of(without),
-        fragile=worst if dominant and shifts[i, j] > LARGEST_SHIFT else None,
+        fragile=worst if dominant and broken.any() else None,
     )
 
 

@@ -117,7 +117,7 @@ def _compared(
 
 def probes(paired: Paired, data: Labelled, options: ReadOptions, seed: int) -> Probes:
     origin = next((s.activations.origin for s in paired.sides if s.activations.origin), None)
-    words = paired.places if paired.unit == "word" else origin and origin.words
+    words = paired.places if paired.unit == "word" else getattr(origin, "words", None)
     items = data.locate(paired.rows, words)
     data, labelled = data.take(items[items >= 0]), items >= 0
     task = Task.dealt(data.labels, data.groups, np.random.default_rng(seed))

@@ -15,7 +15,7 @@ from stethos.stats import measures
 from stethos.stats.measures import Array
 from stethos.studies.reshape.figures import METRICS
 from stethos.studies.reshape.request import Request
-from stethos.studies.reshape.result import WEIGHTS_FILE, Accuracy, ReshapeResult
+from stethos.studies.reshape.result import WEIGHTS_FILE, Accuracy, ReshapeResult, Truth
 from stethos.studies.reshape.scoring import Seen, distance, hits, seen
 from stethos.studies.reshape.targets import at_depths, target_map
 from stethos.studies.reshape.training import Training, trainable_copy
@@ -39,7 +39,7 @@ class _Run:
         self.request, self.options = request, request.lineup.options
         self.random = np.random.default_rng(request.seed)
         self.model, self.teacher = self._opened(0)
-        self.student = self.teacher.through(trainable_copy(self.teacher.network))
+        self.student = trainable_copy(self.teacher)
         self.taps = self._taps(self.student)
         self.classes = self._classes()
 
@@ -111,7 +111,7 @@ class _Run:
             pair = (seen(f, split.test) for f in (feed, feed.through(self.student.network)))
             accuracy.append(self._accuracy(name, next(pair), next(pair), before))
         name = self.model.name.strip("<>") if is_text else type(self.model).__name__
-        truth = "original" if self.classes is None else "labels"
+        truth: Truth = "original" if self.classes is None else "labels"
         truth = truth if before.following is None else "next token"
         distances = distance(before.map, target), distance(after.map, target)
         table = request.lineup.examples.table

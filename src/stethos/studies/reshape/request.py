@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class Request:
     label: str | None
     split: Split
     groups: Integers
-    kernel: str
+    kernel: Literal["linear", "rbf"]
     steps: int
     learning_rate: float | None
     tolerance: float

@@ -15,6 +15,7 @@ from stethos.studies.reshape.figures import reshape_blocks
 from stethos.workflows.maps import Cells
 
 WEIGHTS_FILE = "model.safetensors"
+Truth = Literal["labels", "next token", "original"]  # what accuracy is measured against
 
 
 class Checkpoint(Record):
@@ -40,7 +41,7 @@ class ReshapeResult(Result):
     study: Literal["reshape"] = "reshape"
     name: str
     kernel: Literal["linear", "rbf"]
-    truth: Literal["labels", "next token", "original"]  # what accuracy is measured against
+    truth: Truth
     rows: dict[str, int]  # train, validation and test
     layers: list[int]
     target: Cells  # none where a cell is free

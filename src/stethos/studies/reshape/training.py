@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,9 +25,11 @@ from stethos.notices import progress
 from stethos.stats.measures import Array
 from stethos.studies.reshape.result import Checkpoint
 
-FIRST_WEIGHT, EASING = 500.0, 0.8
+# The paper starts at the most. In a short run that ruins the network before the weight can fall.
+FIRST_WEIGHT, MOST_WEIGHT, EASING = 10.0, 500.0, 0.8
 _STEPS_BETWEEN_CHECKS = 10
 _MOST_CHECKS = 200
+_TEMPERATURE = 4
 _MOST_ROWS_IN_THE_LOSS = 512
 
 
@@ -43,14 +46,13 @@ class Training:
     def run(
         self, rows: Integers, steps: int, rate: float, tolerance: float, random: np.random.Generator
     ) -> tuple[list[Checkpoint], int]:
-        """Leave the student at the last check where it had kept its accuracy, and give that step."""
+        """Leave the student at the last check where its accuracy held, and give that step."""
         weights = [w for w in self.student.network.parameters() if w.requires_grad]
         optimiser = torch.optim.Adam(weights, rate, fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, partial(_rate, steps))
         every = max(_STEPS_BETWEEN_CHECKS, steps // _MOST_CHECKS)
         accuracy, distance = self.judge()
-        # Training settles at the edge of what is allowed, so half is kept back for new rows.
-        weight, least = FIRST_WEIGHT, accuracy - tolerance / 2
+        weight, least = FIRST_WEIGHT, accuracy - tolerance
         history = [Checkpoint(step=0, weight=weight, accuracy=accuracy, distance=distance)]
         best, kept = history[0], [w.detach().clone() for w in weights]
         with progress("Reshaping", steps, "step") as bar:
@@ -69,7 +71,7 @@ class Training:
                     Checkpoint(step=step, weight=weight, accuracy=accuracy, distance=distance)
                 )
                 weight *= EASING if accuracy < least else 1 / EASING
-                weight = min(weight, FIRST_WEIGHT)
+                weight = min(weight, MOST_WEIGHT)
                 # Not the closest, which would often be an unsettled one that was lucky on few rows.
                 if accuracy >= least and distance < history[0].distance:
                     best, kept = history[-1], [w.detach().clone() for w in weights]
@@ -105,7 +107,9 @@ class Training:
         cells = batch_map([states[some] for states in outputs.states], self.kernel)
         target = torch.as_tensor(self.target).to(cells)
         misses = (cells - target)[target.isfinite()]
-        kept = divergence(wanted.to(outputs.logits.device), outputs.logits).mean()
+        # A classifier is sure of its training rows, and its doubts show only when it is softened.
+        heat = _TEMPERATURE if outputs.following is None else 1
+        kept = heat**2 * divergence(wanted.to(outputs.logits) / heat, outputs.logits / heat).mean()
         return kept + weight * misses.cosh().log().mean().to(kept.device)
 
 
@@ -115,9 +119,10 @@ def batch_map(layers: Sequence[Tensor], kernel: str) -> Tensor:
     for states in layers:
         centred = (states - states.mean(0)).to(layers[0].device)
         gram = centred @ centred.T
-        flat.append(
-            kernels.centred_kernel(kernels.rbf(gram) if kernel == "rbf" else gram).flatten()
-        )
+        gram = kernels.rbf(gram) if kernel == "rbf" else gram
+        # One undefined layer would spoil every gradient.
+        gram = gram if gram.isfinite().all() else torch.zeros_like(gram)
+        flat.append(kernels.centred_kernel(gram).flatten())
     units = nn.functional.normalize(torch.stack(flat), eps=1e-20)
     return units @ units.T
 
@@ -143,9 +148,9 @@ def _fast_products(network: nn.Module) -> Iterator[None]:
         yield
 
 
-def trainable_copy(network: nn.Module) -> nn.Module:
+def trainable_copy(feed: Feed) -> Feed:
     """In float32, without dropout, and with any adapter merged. Token embeddings stay fixed."""
-    copy = deepcopy(getattr(network, "_orig_mod", network))
+    copy: Any = deepcopy(getattr(feed.network, "_orig_mod", feed.network))
     copy = copy.merge_and_unload() if hasattr(copy, "merge_and_unload") else copy
     weights = list(copy.parameters())
     if not weights or any(w.is_meta or not w.is_floating_point() for w in weights):
@@ -153,7 +158,7 @@ def trainable_copy(network: nn.Module) -> nn.Module:
             "This model's weights are quantised, offloaded or absent. Give a plain one."
         )
     copy = copy.float().eval().requires_grad_()
-    if hasattr(copy, "get_output_embeddings"):
+    if not isinstance(feed, TensorFeed):
         for table in filter(None, (copy.get_input_embeddings(), copy.get_output_embeddings())):
             table.requires_grad_(False)
-    return copy
+    return feed.through(copy)
