@@ -158,3 +158,28 @@ def test_a_chain_fits_on_what_the_earlier_edits_left(architecture, site):
         readout = hidden_states(model, [layer], site)
         expected = sweep(sequences, reads, readout, [Variant(edits[:index], marks)])[1, :, 0]
         assert tiny.relative_error(seen[index], expected) < 1e-4
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_long_texts_that_share_a_trunk_or_pass_a_window(architecture):
+    model, random = tiny.model(architecture), np.random.default_rng(0)
+    trunk = random.integers(3, 400, 90).tolist()
+    sequences = Ragged.of([trunk + random.integers(3, 6, n).tolist() for n in range(0, 60, 5)])
+    reads, cases = sequences.starts + sequences.lengths - 1, variants(sequences)
+    found = sweep(sequences, reads, Head(model).log_probabilities(reads % 50), cases)
+    expected = plain_log_probabilities(model, sequences, cases)[:, reads, reads % 50]
+    torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
+
+
+def test_running_out_of_memory_makes_passes_smaller():
+    model = tiny.model()
+    sequences = texts(model, 40)
+    job = sequences, sequences.starts + 1, hidden_states(model), variants(sequences)
+    expected = sweep(*job)
+
+    def cramped(_, inputs):
+        if inputs[0].shape[1] > 40:
+            raise torch.OutOfMemoryError
+
+    model.network.transformer.h[-1].register_forward_pre_hook(cramped)
+    assert tiny.relative_error(sweep(*job), expected) < 1e-4

@@ -28,7 +28,14 @@ def sweep(
 
     Reads, like a variant's marks, go by a token's place in `sequences.items`.
     """
-    return _Sweep(sequences, reads, readout, variants).run()
+    budget = token_budget(readout.stack)
+    while True:
+        try:
+            return _Sweep(sequences, reads, readout, variants, budget).run()
+        except torch.OutOfMemoryError:
+            if budget == 1:
+                raise
+            budget = max(1, budget // 4)
 
 
 def takes_tree(stack: Stack, sequences: Ragged) -> bool:
@@ -49,8 +56,14 @@ def editable(stack: Stack) -> Stack:
 
 class _Sweep:
     def __init__(
-        self, sequences: Ragged, reads: Integers, readout: Readout, variants: Sequence[Variant]
+        self,
+        sequences: Ragged,
+        reads: Integers,
+        readout: Readout,
+        variants: Sequence[Variant],
+        budget: int,
     ) -> None:
+        self.budget = budget  # of tokens in a pass
         self.sequences, self.readout, self.variants = sequences, readout, variants
         self.body = editable(Stack.of(readout.stack.model))
         self.places = Places(self.body)
@@ -92,7 +105,7 @@ class _Sweep:
         """As many sequences at a time as their clean states, keys and values leave room for."""
         stack, body, sequences = self.readout.stack, self.body, self.sequences
         if takes_tree(body, sequences) and not self.readout.whole:
-            rows, budget = prefix_order(sequences), token_budget(body)
+            rows, budget = prefix_order(sequences), self.budget
             lengths = sequences.lengths[rows]
             work = lengths - shared_with_previous(sequences.take(rows)) + lengths // 16
             node = 3 * len(body.blocks) * body.width * body.like.element_size()
@@ -100,7 +113,10 @@ class _Sweep:
             for run in runs(work, room):
                 yield Branches(stack, sequences, rows[run], budget)
             return
-        budget, groups = padded_budget(body, sequences), [np.arange(len(sequences))]
+        budget, groups = (
+            min(self.budget, padded_budget(body, sequences)),
+            [np.arange(len(sequences))],
+        )
         if self.readout.whole:  # a classifier may pool over padding, or look for it
             groups = [np.flatnonzero(sequences.lengths == n) for n in np.unique(sequences.lengths)]
             budget = 1 if getattr(stack.model.config, "pad_token_id", None) is None else budget

@@ -77,9 +77,7 @@ def choice(
         return longer
 
     def measure(variants: Sequence[Variant]) -> Scores:
-        marks = {id(variant.marks): variant.marks for variant in variants}
-        marks = {key: extended(found) for key, found in marks.items()}
-        longer = [replace(variant, marks=marks[id(variant.marks)]) for variant in variants]
+        longer = _remarked(variants, extended)
         reads = np.flatnonzero(sequences.positions >= lengths[sequences.owners] - 1)
         found = sweep(sequences, reads, readout, longer).double().numpy()
         first, second = np.split(np.add.reduceat(found, ends.starts, axis=1), 2, axis=1)
@@ -142,7 +140,7 @@ def words(
     wanted, owners = texts.items[places], texts.owners[places]
 
     def measure(variants: Sequence[Variant]) -> Scores:
-        cut = [replace(variant, marks=variant.marks[shown]) for variant in variants]
+        cut = _remarked(variants, lambda marks: marks[shown])
         if loss:
             found = sweep(sequences, reads, head.log_probabilities(wanted), cut).double().numpy()
             return Scores(
@@ -208,6 +206,13 @@ def custom(
         return Scores("Score", values, values, np.arange(len(rows)), 0, kind)
 
     return measure
+
+
+def _remarked(variants: Sequence[Variant], moved: Callable[[Integers], Integers]) -> list[Variant]:
+    """Variants that share their marks go on sharing them."""
+    distinct = {id(variant.marks): variant.marks for variant in variants}
+    marks = {key: moved(found) for key, found in distinct.items()}
+    return [replace(variant, marks=marks[id(variant.marks)]) for variant in variants]
 
 
 def _commonest(answers: Integers) -> float:

@@ -61,11 +61,12 @@ class Alignment:
         return bool((lengths == lengths[0]).all() and self.back.max() <= MOST_TOKENS)
 
     def by_token(self, tokenizer: Any) -> dict[str, Array]:
-        """Columns counted from the end, named by their token where all rows have the same one."""
+        """Columns counted from the end, each named by its first row's token."""
         columns, tokens = {}, self.clean.items[self.places(self.clean)]
         for back in range(self.back.max(), 0, -1):
-            here = np.unique(tokens[self.back == back])
-            word = tokenizer.decode(here.tolist()).strip() if len(here) == 1 else "…"
+            here = tokens[self.back == back]
+            word = tokenizer.decode(here[:1].tolist())
+            word = (word.strip() or repr(word)) + " etc." * (len(set(here)) > 1)
             columns[f"{word} ({-back})"] = self.back == back
         return columns
 

@@ -16,7 +16,7 @@ def patch_blocks(result: "PatchResult") -> Iterator[Block]:
             "Log-odds, clean": result.clean,
             "Log-odds, corrupt": result.corrupt,
             "Pairs": result.rows,
-            "Reaches the last token at layer": result.handover,
+            "Handover layer": result.handover,
         }
     )
     if not any(cell.restored for cell in result.cells):
