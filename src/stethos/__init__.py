@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from stethos.saved import load_result as load_result
     from stethos.saved import report as report
     from stethos.store.activations import Activations as Activations
+    from stethos.studies import monitor as monitor
     from stethos.studies.capture import capture as capture
     from stethos.studies.probe import probe as probe
 
@@ -37,6 +38,7 @@ _HOMES = {
     "similarity_map": "methods.similarity",
     "generate": "engine.generation",
     "edit": "engine.editing",
+    "monitor": "studies",
     "report": "saved",
 }
 __all__ = list(_HOMES)
@@ -47,7 +49,8 @@ def __getattr__(name: str) -> Any:
         return import_module("importlib.metadata").version(__name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    # As `from home import name`, which also finds a name that is a module.
+    return getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
 
 
 def __dir__() -> list[str]:

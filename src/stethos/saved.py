@@ -15,7 +15,7 @@ def load_result(dir: str | Path) -> Any:
     from stethos.reports.folder import read_result
 
     content = read_result(dir)
-    if content["study"] not in set(studies.NAMES) - {"capture"}:
+    if content["study"] not in studies.WITH_RESULTS:
         raise InputError(f"{dir} is of an unknown study, {content['study']!r}. Upgrade stethos.")
     try:
         return result_class(studies.named(content["study"])).model_validate(content)

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from itertools import count
 
 import cyclopts
 
@@ -23,9 +23,16 @@ def _app() -> cyclopts.App:
         default_parameter=cyclopts.Parameter(negative_iterable=()),
         result_action="return_value",
     )
-    functions: list[Any] = [*map(studies.named, studies.NAMES), saved.report, saved.cache]
-    for place, function in enumerate(functions):
-        app.command(as_command(function), sort_key=place)
+    places = count()
+    for name in studies.NAMES:
+        app.command(as_command(studies.named(name)), sort_key=next(places))
+    for name, members in studies.GROUPS.items():
+        group = cyclopts.App(name=name, help=studies.folder(name).__doc__, sort_key=next(places))
+        for member in members:
+            group.command(as_command(studies.named(f"{name} {member}")), sort_key=next(places))
+        app.command(group)
+    for function in (saved.report, saved.cache):
+        app.command(as_command(function), sort_key=next(places))
     return app
 
 

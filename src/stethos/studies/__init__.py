@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 # Each is a folder here that defines a function of the same name, and a command.
@@ -10,7 +11,17 @@ _PLANNED = "probe ccs erase steer patch geometry compare fingerprint reshape int
 NAMES = tuple(
     n for n in _PLANNED.split() if Path(__file__).with_name(n).joinpath("__init__.py").exists()
 )
+# Each is a folder that defines these functions, and a group of commands.
+GROUPS = {"monitor": ("fit", "score", "verify", "serve")}
+# Those that save a result.json.
+WITH_RESULTS = {*NAMES, "monitor fit", "monitor score", "monitor verify"} - {"capture"}
+
+
+def folder(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name}")
 
 
 def named(name: str) -> Callable[..., Any]:
-    return getattr(import_module(f"{__name__}.{name}"), name)
+    """Such as "probe" or "monitor fit"."""
+    words = name.split()
+    return getattr(folder(words[0]), words[-1])
