@@ -16,11 +16,13 @@ def notify(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
+def is_watched() -> bool:
+    return sys.stderr.isatty() or "ipykernel" in sys.modules
+
+
 def progress(description: str, total: int, unit: str) -> Any:
     """A progress bar that appears only where a person is watching and the work takes a while."""
     from tqdm import tqdm
 
-    watched = sys.stderr.isatty() or "ipykernel" in sys.modules
-    return tqdm(
-        desc=description, total=total, unit=unit, leave=False, delay=0.3, disable=not watched
-    )
+    hidden = not is_watched()
+    return tqdm(desc=description, total=total, unit=unit, leave=False, delay=0.3, disable=hidden)

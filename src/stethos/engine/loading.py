@@ -16,7 +16,7 @@ from stethos.engine.checkpoint import Checkpoint, locate
 from stethos.engine.model import Model
 from stethos.errors import InputError, first_line
 from stethos.methods.devices import choose_device, choose_dtype
-from stethos.notices import notify
+from stethos.notices import is_watched, notify
 from stethos.ranks import this_rank
 from stethos.store.keys import digest
 
@@ -196,7 +196,8 @@ def _reading(name: str) -> Iterator[None]:
     logging = transformers.logging
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()
-    hook = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"delay": 2}))
+    quiet = {"delay": 2, "leave": False, "disable": not is_watched()}
+    hook = logging.set_tqdm_hook(lambda bar, args, options: bar(*args, **options | quiet))
     try:
         yield
     except InputError:
