@@ -54,6 +54,17 @@ def test_a_constant_layer_is_undefined_and_one_state_for_each_class_is_finite():
     assert trace.coherence[0, 1] == pytest.approx(1, abs=1e-4)
 
 
+def test_noise_is_taken_out_of_the_velocity():
+    random, positive = np.random.default_rng(0), np.arange(200) % 2 == 0
+    states = random.normal(size=(200, 3, 400))
+    states[positive, :, :2] += 5 * np.array([[1, 0], [0.8, 0.6], [0.8, 0.6]])
+    trace = traced(states, positive)[0]
+    assert trace.real.velocity[0, 2] > 0.2
+    corrected = [trace.velocity_without_noise(at) for at in (1, 2)]
+    assert corrected == pytest.approx([0.2, 0], abs=0.06)
+    assert traced(states[..., 2:], positive)[0].velocity_without_noise(2) is None
+
+
 def test_the_path_of_directions_in_a_plane_keeps_their_distances():
     angles = np.array([0, 0.4, 1.2, 1.25])
     directions = np.pad(np.stack([np.cos(angles), np.sin(angles)], 1), ((0, 0), (2, 3)))

@@ -15,6 +15,7 @@ from stethos.stats.measures import Array
 
 _DIRECTIONS_KEPT = 200  # of the shuffles: enough for a band, and their memory stays small
 _LANCZOS_STEPS = 32
+_LEAST_STABILITY = 0.2
 _ROUNDING = 1e-11  # a squared length under this share of the states' own is no signal
 _LEAST_SPREAD = 1e-6  # of the total variance, so that two classes of one state each stay finite
 
@@ -71,6 +72,20 @@ class Trace:
     def stability(self) -> Array:
         """[splits, layers]: the cosine between the directions of two disjoint halves."""
         return np.einsum("slw,slw->sl", *np.split(self.halves.directions, 2)).clip(-1, 1)
+
+    def velocity_without_noise(self, at: int) -> float | None:
+        """What endless rows would give, or None where the halves agree too little to tell.
+
+        Two halves share no noise, so the cosine from one's layer to the other's next is only
+        shrunk by it, and their agreement within each layer says by how much.
+        """
+        before, here = self.stability[:, at - 1 : at + 1].mean(0) if at else (0, 0)
+        if min(before, here) < _LEAST_STABILITY:
+            return None
+        units = self.halves.directions
+        others = np.roll(units[:, at - 1], len(units) // 2, axis=0)
+        across = np.einsum("sw,sw->s", units[:, at], others).mean()
+        return float(max(0, 1 - abs(across) / np.sqrt(before * here)))
 
     @property
     def cosines(self) -> Array:

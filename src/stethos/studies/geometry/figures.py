@@ -60,7 +60,9 @@ def map_blocks(result: "ConceptMap") -> Iterator[Block]:
         "Angular velocity": "angular_velocity",
         "Stability": "stability",
     }
-    cells = {name: [getattr(row, key) for row in result.layers] for name, key in columns.items()}
+    cells: Any = {
+        name: [getattr(row, key) for row in result.layers] for name, key in columns.items()
+    }
     yield Table("Each layer", cells, highlight=list(at).index(zone.handoff), folded=True)
 
 
@@ -73,7 +75,13 @@ def _advice(ablation: "Ablation") -> str:
         )
     gain: Any = peak.retained.gain
     if gain.low > 0:
-        advice = "The handoff beats the peak here."
+        depth: Any = ablation.arms.get("depth")
+        special = depth and depth.retained.gain.low > 0
+        advice = "The handoff beats the peak here" + (
+            ", and a layer of like depth too."
+            if special
+            else ", but not clearly a layer of like depth, so it may only be later."
+        )
     elif gain.high < 0:
         advice = "The peak beats the handoff here, so prefer peak-direction.safetensors."
     else:
@@ -88,10 +96,7 @@ def _advice(ablation: "Ablation") -> str:
 
 def _curves(result: "ConceptMap") -> Iterator[Block]:
     rows = [row for row in result.layers if row.layer >= result.zones[0].start]
-    marks = {
-        f"{'handoff' if zone.settled else 'stand-in'} {zone.handoff}": zone.handoff
-        for zone in result.zones
-    }
+    marks = {f"{z.handoff}" if z.settled else f"({z.handoff})": z.handoff for z in result.zones}
 
     def plot(title: str, lines: dict[str, str], **levels: Any) -> Plot:
         drawn = [
@@ -113,8 +118,9 @@ def _curves(result: "ConceptMap") -> Iterator[Block]:
         "separation",
         "Separation, zones and handoffs",
         plot("Separation", with_controls("separation")),
-        "Each shade is a zone. Only what rises above shuffled labels is the concept. Where a zone "
-        "does not settle, its steadiest layer stands in for the handoff.",
+        "Each shade is a zone, and each upright line a handoff: in brackets where the zone does "
+        "not settle, and its steadiest layer stands in. Only what rises above shuffled labels is "
+        "the concept.",
     )
     levels = {"Steady below": result.threshold}
     yield Chart(
@@ -244,8 +250,10 @@ def _arms(ablation: "Ablation", title: str) -> Table:
             "Layers": [_span(arm.sites) + "*" * arm.at_readout for arm in arms],
             "Retained": [arm.retained.ablated for arm in arms],
             "Handoff's gain": [arm.retained.gain for arm in arms],
-            "KL": [arm.divergence and round(arm.divergence.ablated.value, 4) for arm in arms],
-            "Task": [arm.task and arm.task.ablated.value for arm in arms],
+            "KL": [
+                f"{arm.divergence.ablated.value:.2g}" if arm.divergence else None for arm in arms
+            ],
+            "Task": [arm.task.ablated.value if arm.task else None for arm in arms],
         },
         "The gain is how much more separation the handoff's ablation removes. * Reaches the layer "
         f"that is read. p against {ablation.controls} directions from shuffled labels: "

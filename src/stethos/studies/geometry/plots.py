@@ -46,7 +46,7 @@ def route(points: Sequence[tuple[int, float, float]], named: Mapping[int, str]) 
         | {"name": f"{layer} {named[layer]}" if layer in named else str(layer)}
         for layer, x, y in points
     ]
-    reach = 1.15 * max(0.05, *(abs(value) for _, *place in points for value in place))
+    reach = 1.25 * max(0.05, *(abs(value) for _, *place in points for value in place))
     place = {
         axis: _quantity(axis, title, domain=[-reach, reach], nice=False)
         | {"axis": {"tickCount": 5}}
@@ -55,12 +55,13 @@ def route(points: Sequence[tuple[int, float, float]], named: Mapping[int, str]) 
     colour = {"color": _quantity("layer", "Layer", scheme="viridis") | {"legend": None}}
     every = 1 + len(points) // 17
     lettered = [p for k, p in enumerate(data) if k % every == 0 or p["layer"] in named]
+    beside = {"dx": 12, "dy": -6, "align": "left", "color": INK}
     ringed = [point for point in data if point["layer"] in named]
     layers = [
         _layer(data, "line", place | {"order": {"field": "layer"}}, color="#b6bec7"),
         _layer(data, "circle", place | colour, size=80, opacity=1),
         _layer(ringed, "point", place, size=260, color=INK, strokeWidth=1.25),
-        _layer(lettered, "text", place | {"text": {"field": "name"}}, dy=-16, color=INK),
+        _layer(lettered, "text", place | {"text": {"field": "name"}}, **beside),
     ]
     return Plot(_spec(layers, height=380))
 

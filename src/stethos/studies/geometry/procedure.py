@@ -36,13 +36,17 @@ def run(request: Request, model: Any) -> ConceptMap:
     notes += [*data.notes, *(origin.notes if origin else [])]
     if request.task and request.task.continuations:
         notes += request.task.continuations.notes
+    present = found.code in ("settles", "unsettled")
+    if present and (confounds := " and ".join(cue.name for cue in cues if cue.confound)):
+        text = f"{found.text} Beware: the classes also differ in {confounds}."
+        found = found.model_copy(update={"text": text})
     if found.code == "unsettled":
         notes += noise_notes(mapping, request["threshold"])
     if undefined := np.array(mapping.layers)[~mapping.trace.defined].tolist():
         listed = ", ".join(map(str, undefined))
         notes.append(f"Undefined layers, where the classes have one mean state: {listed}.")
     ablation = in_sample = None
-    if request["ablate"] and found.code in ("settles", "unsettled"):
+    if request["ablate"] and present:
         try:
             ablation, in_sample = _ablations(request, model, activations, mapping, ablated)
         except _CannotAblateError as reason:

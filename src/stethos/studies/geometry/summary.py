@@ -76,8 +76,9 @@ def verdict(cells: Sequence[Cell], contests: Sequence[Contest]) -> Verdict:
     )
     for c in contests:
         if (c.rival, c.measure, c.scored, c.attention) == ("peak", "retained", "held-out", None):
+            test = f" (Wilcoxon p = {c.p_value:.2g} over {c.models} models)" * (c.models > 1)
             text += (
                 f" On held-out groups, ablating at the handoff removed more separation than at the "
-                f"peak in {c.wins} of {c.cells} (Wilcoxon p = {c.p_value:.2g} over models)."
+                f"peak in {c.wins} of {c.cells}{test}."
             )
     return Verdict(code=code, text=text)

@@ -20,7 +20,7 @@ from stethos.studies.geometry.request import Request
 from stethos.studies.geometry.result import Cell, ConceptMap, Survey
 from stethos.workflows.examples import read_data
 from stethos.workflows.interventions import filled
-from stethos.workflows.sources import are_activations, opened
+from stethos.workflows.sources import are_activations, located
 from stethos.workflows.study import announce_columns, settings_of
 
 MOST_CONCEPTS = 200
@@ -35,12 +35,13 @@ def is_survey(given: dict[str, Any]) -> bool:
 
 def survey(study: Callable[..., Any], given: dict[str, Any]) -> Survey:
     models = [given["model"], *(given["other"] or ())]
-    if given["data"] is None or any(are_activations(opened(model)) for model in models):
+    captured = any(are_activations(located(model, given["options"])) for model in models)
+    if captured or given["data"] is None:
         raise InputError("--other, --concept and a folder of concepts take models and data.")
     source, tables = _concepts(given)
     single = given | {"other": None, "concept": None}
     requests = [  # all are checked before the first is run
-        [Request.checked(study, single | {"model": model, "data": t}) for t in tables.values()]
+        [_checked(study, single | {"model": model, "data": t}, name) for name, t in tables.items()]
         for model in models
     ]
     announce_columns(requests[0][0].columns, given | given["options"])
@@ -74,6 +75,13 @@ def survey(study: Callable[..., Any], given: dict[str, Any]) -> Survey:
         contests=contests,
         concepts=list(summary.depths(cells)),
     )
+
+
+def _checked(study: Callable[..., Any], given: dict[str, Any], concept: str) -> Request:
+    try:
+        return Request.checked(study, given)
+    except InputError as error:
+        raise InputError(f"For the concept {concept!r}: {error}") from None
 
 
 def _folder(data: Any) -> Path | None:

@@ -44,14 +44,11 @@ def verdict(mapping: Mapping, threshold: float, *, model: str, label: str) -> Ve
 
 def noise_notes(mapping: Mapping, threshold: float) -> list[str]:
     """Whether the turning could be that of a steady direction, seen through too few rows."""
-    zone = mapping.main
-    stability = max(float(mapping.trace.stability[:, zone.handoff].mean()), 0)
-    # Spearman and Brown: all the rows agree with as many others by 2r / (1 + r).
-    from_noise = (1 - stability) / (1 + stability)
-    if mapping.trace.real.velocity[0, zone.handoff] - from_noise >= threshold:
+    at = mapping.main.handoff
+    if (mapping.trace.velocity_without_noise(at) or 0) >= threshold:
         return []
     return [
-        f"Sampling noise could account for the turning at layer {mapping.layers[zone.handoff]}: "
-        f"directions from two halves of the data have a cosine of only {stability:.2f}. With more "
-        "rows it may settle."
+        f"Sampling noise could account for the turning at layer {mapping.layers[at]}, where "
+        f"directions from two halves of the data have a cosine of "
+        f"{mapping.trace.stability[:, at].mean():.2f}. With more rows it may settle."
     ]
