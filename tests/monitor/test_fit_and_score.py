@@ -2,6 +2,7 @@ import json
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -70,6 +71,24 @@ def test_no_block_beyond_the_layer_runs(model, fitted):
     fitted.monitor.score(planted.texts(4))  # the layouts are tried once, on the whole model
     with model.network.model.layers[2].register_forward_pre_hook(lambda *_: pytest.fail("ran")):
         assert len(fitted.monitor.score(planted.texts(4))) == 4
+
+
+def test_threads_that_score_at_once_get_their_own_scores(fitted):
+    texts = planted.texts(24, seed=6)
+    with ThreadPoolExecutor(4) as threads:
+        found = [rows[0].score for rows in threads.map(fitted.monitor.score, texts)]
+    assert found == pytest.approx([row.score for row in fitted.monitor.score(texts)], abs=1e-3)
+
+
+def test_an_encoder_and_one_class_of_several_can_be_monitored():
+    rows = [
+        row | {"label": "b" if row["label"] else "ac"[n % 3 > 0]}
+        for n, row in enumerate(planted.rows())
+    ]
+    with pytest.raises(InputError, match="--positive"):
+        planted.fit(tiny.model("bert"), rows)
+    result = planted.fit(tiny.model("bert"), rows, positive="b")
+    assert (result.positive, result.auroc.low > 0.7) == ("b", True)
 
 
 def test_the_shortfall_is_named_nothing_is_saved_and_adding_it_is_enough(model, tmp_path):

@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -167,3 +168,32 @@ def test_a_generation_longer_than_any_in_fitting_is_noted():
         for length in (3, monitor.spec.longest + 1):
             generate(monitor, "Hi", max_new_tokens=length, min_new_tokens=length)
     assert [len(found.notes) for found in watched.generations] == [0, 1]
+
+
+def test_a_prompt_pieced_from_other_tokens_is_noted():
+    monitor = live()
+    ids, tokenizer = monitor.prompts("a cat")["input_ids"][0].tolist(), monitor.model.tokenizer
+    at = ids.index(tokenizer(" cat")["input_ids"][0])
+    pieced = ids[:at] + [tokenizer(letter)["input_ids"][0] for letter in " cat"] + ids[at + 1 :]
+    with watch(monitor) as watched:
+        for prompt in (ids, pieced):
+            monitor.model.network.generate(torch.tensor([prompt]), max_new_tokens=1)
+        with pytest.raises(InputError, match="already"), watch(monitor):
+            pass
+    assert [len(found.notes) for found in watched.generations] == [0, 1]
+
+
+def test_an_adapter_and_an_edit_are_seen_from_another_thread():
+    peft = pytest.importorskip("peft")
+    config = peft.LoraConfig(
+        target_modules=["q_proj"], init_lora_weights=False, task_type="CAUSAL_LM"
+    )
+    network = peft.get_peft_model(tiny.network("llama"), config).eval()
+    model = stethos.load(network, tokenizer=tiny.tokenizer("llama"))
+    monitor = planted.fit(model, planted.chats(160), live=True).monitor
+    with watch(monitor) as watched, stethos.edit(model, torch.tanh, layer=2):
+        with ThreadPoolExecutor(1) as thread:
+            (reply,) = thread.submit(generate, monitor, "Hi").result()
+        expected = monitor.replay(monitor.prompts("Hi")["input_ids"][0], reply).scores
+    assert watched.generations[0].traces[0].scores == pytest.approx(expected, abs=2e-3)
+    assert expected != pytest.approx(offline(monitor, "Hi", reply), abs=2e-3)

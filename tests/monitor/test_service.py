@@ -126,12 +126,18 @@ def test_size_shape_and_host_are_checked(served):
         assert ask(path="/docs")[0] == 200
 
 
+def test_the_health_check_tells_of_drift(served):
+    with served() as ask:
+        assert ask([f"東京 {n}€" for n in range(40)])[0] == 200
+        assert ask(path="/health")[1]["drifted"]
+
+
 def test_a_token_guards_scoring_but_not_the_health_check(served, monkeypatch):
     monkeypatch.setenv("STETHOS_TOKEN", "for this test")
     with served() as ask:
         assert ask(["a cat"])[0] == ask(["a cat"], Authorization="Bearer é")[0] == 401
         assert ask(["a cat"], Authorization="Bearer for this test")[0] == 200
-        assert ask(path="/health") == (200, {"status": "ok", "waiting": 0})
+        assert ask(path="/health") == (200, {"status": "ok", "waiting": 0, "drifted": False})
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "service.invalid"])

@@ -53,6 +53,8 @@ def following(
     """Give each call of the network's `generate` a follower, which may refuse the call."""
     network = unwrapped(model)
     original = network.generate
+    if hasattr(original, "is_followed"):  # blocks in two threads could end in the wrong order
+        raise InputError("This model is being watched already. Give all monitors to one watch.")
 
     @wraps(original)
     def generate(
@@ -74,6 +76,7 @@ def following(
         follower.finish(getattr(output, "sequences", output).shape[1] - ids.shape[1])
         return output
 
+    generate.is_followed = True  # type: ignore[attr-defined]
     with replaced(network, "generate", generate):
         yield
 

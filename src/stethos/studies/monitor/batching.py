@@ -12,6 +12,7 @@ from stethos.studies.monitor.reader import joined
 from stethos.studies.monitor.traces import Scored
 
 _INPUTS_AT_ONCE = 64
+_RECENT = 200
 Answer = list[Scored] | Exception
 
 
@@ -25,6 +26,7 @@ class Batcher:
     def __init__(self, monitor: Monitor, max_queue: int) -> None:
         self.monitor, self.max_queue = monitor, max_queue
         self.waiting = 0  # inputs, with those that are being scored
+        self.recent: deque[Scored] = deque(maxlen=_RECENT)
         self._queue: deque[tuple[list[Any], asyncio.Future[Answer]]] = deque()
         self._thread = ThreadPoolExecutor(1)
         self._worker: asyncio.Task[None] | None = None
@@ -38,6 +40,7 @@ class Batcher:
             self._worker = asyncio.create_task(self._work())
         if isinstance(answer := await asyncio.shield(future), Exception):
             raise answer
+        self.recent += answer
         return answer
 
     async def _work(self) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -139,8 +140,10 @@ class Monitor:
     def measure(
         self, encoded: Encoded, where: Callable[[int], str], reader: Reader | None = None
     ) -> Measured:
-        self.check_weights()
-        return (reader or self.reader).measure(self.tensors.detector, encoded, where)
+        # A pass hooks the network itself, so two threads would read each other's states.
+        with self.model.learned.setdefault("lock", threading.Lock()):
+            self.check_weights()
+            return (reader or self.reader).measure(self.tensors.detector, encoded, where)
 
     def scored(self, measured: Measured) -> list[Scored]:
         spec = self.spec

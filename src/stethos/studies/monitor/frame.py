@@ -1,5 +1,6 @@
 """The tokens around a prompt, by which one that was tokenized in another way is known."""
 
+from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
@@ -34,22 +35,22 @@ class Frame:
                 "its false alarms would grow with length. To watch generation, fit it with --live."
             )
         self.model, self.reading = model, reading
-        columns: dict[str, list[Any]] = dict.fromkeys([framing.text, *reading.columns], _UNLIKE)
-        table = Table("<prompts>", columns)
+        table = Table("<prompts>", dict.fromkeys([framing.text, *reading.columns], _UNLIKE))
         tools = None if framing.tools in reading.columns else framing.tools
         prompts = self._tokenized(table, tools=tools)
-        if reading.form != "text" and (tools != framing.tools or reading.lists):
+        own_system = framing.system in reading.columns or (reading.lists and not framing.system)
+        if reading.form != "text" and (own_system or tools != framing.tools):
             # Each chat may bring its own system prompt or tools, which the template writes first.
-            turns = [{"role": "system", "content": "Z"}, {"role": "user", "content": "Z"}]
-            other = Table("<prompts>", columns | {framing.text: [turns] * len(_UNLIKE)})
-            if framing.system is None or tools != framing.tools:
-                prompts += self._if_possible(other, system=None, template=None, tools=None)
-        self.opening = _common_start(prompts)
-        self.closing = _common_start([ids[::-1] for ids in prompts])[::-1]
+            for system in (None, "Z"):
+                with suppress(InputError):  # some templates take no system prompt
+                    prompts += self._tokenized(table, system=system, tools=tools)
         added = model.tokenizer.added_tokens_decoder
         self.special = {token for token, about in added.items() if about.special}
         self.special -= {model.tokenizer.unk_token_id}
         self.counts = {token: max(ids.count(token) for ids in prompts) for token in self.special}
+        self.opening = self._common_start(prompts)
+        self.closing = self._common_start([ids[::-1] for ids in prompts])[::-1]
+        self.reversible = all(map(self._is_canonical, prompts))
 
     def check(self, ids: list[int], where: str) -> None:
         opening, closing = self.opening, self.closing
@@ -64,6 +65,12 @@ class Frame:
         else:
             return
         raise InputError(f"Unlike in fitting, {where} {problem}. {_REMEDY}")
+
+    def notes(self, ids: list[int]) -> list[str]:
+        """This is no refusal, since a conversation may go on from the tokens of a reply."""
+        if not self.reversible or self._is_canonical(ids):
+            return []
+        return ["The prompt is split into other tokens than the tokenizer would give its text."]
 
     def padded(self, table: Table) -> dict[str, Tensor]:
         prompts, tokenizer = self._tokenized(table), self.model.tokenizer
@@ -92,15 +99,16 @@ class Frame:
         sequences = encode_prompts(self.model, examples, options_of(self.reading)).sequences
         return [sequences[row].tolist() for row in range(len(sequences))]
 
-    def _if_possible(self, table: Table, **changes: Any) -> list[list[int]]:
-        try:
-            return self._tokenized(table, **changes)
-        except InputError:  # the template takes no system prompt
-            return []
+    def _common_start(self, rows: list[list[int]]) -> list[int]:
+        """Less its last token, where that could merge with the user's text."""
+        columns = takewhile(lambda at: len(set(at)) == 1, zip(*rows, strict=False))
+        common = [same[0] for same in columns]
+        return common if self.special.issuperset(common[-1:]) else common[:-1]
+
+    def _is_canonical(self, ids: list[int]) -> bool:
+        tokenizer = self.model.tokenizer
+        text = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"] == ids
 
     def _written(self, ids: list[int]) -> str:
         return quoted(self.model.tokenizer.decode(ids))
-
-
-def _common_start(rows: list[list[int]]) -> list[int]:
-    return [same[0] for same in takewhile(lambda at: len(set(at)) == 1, zip(*rows, strict=False))]

@@ -112,9 +112,9 @@ class _Run:
         tokens = torch.stack([tokens for tokens, _ in steps], 1).tolist()
         by_monitor = zip(*(values for _, values in steps), strict=True)
         values = [torch.stack(found, 2).cpu().numpy() for found in by_monitor]  # [2, rows, steps]
-        return [self._row(ids, [v[:, row] for v in values]) for row, ids in enumerate(tokens)]
+        return [self._row(row, ids, [v[:, row] for v in values]) for row, ids in enumerate(tokens)]
 
-    def _row(self, ids: list[int], values: list[Array]) -> Generation:
+    def _row(self, row: int, ids: list[int], values: list[Array]) -> Generation:
         ends = [at + 1 for at, token in enumerate(ids) if token in self.call.ends]
         length = min(ends, default=len(ids))
         while not ends and length > 1 and ids[length - 1] == self.call.pad:
@@ -123,6 +123,7 @@ class _Run:
         if self.stop and (alarms := [trace.alarm or 0 for trace in traces if trace.flagged]):
             traces = self._traces(ids[: (length := min(alarms) + 1)], values)
         notes = [note for m in self.monitors for note in m.outgrown(np.array([length]))]
+        notes += self.monitors[0].frame.notes(self.call.prompts[row // self.call.copies])
         text = self.monitors[0].model.tokenizer.decode(ids[:length], skip_special_tokens=True)
         return Generation(text, ids[:length], traces, notes)
 

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from stethos.errors import InputError
 from stethos.reports.blocks import one_line
 from stethos.studies.monitor.batching import Batcher, FullError
-from stethos.studies.monitor.fitted import Monitor
+from stethos.studies.monitor.fitted import Monitor, drift
 from stethos.studies.monitor.serving import Tally, is_loopback
 from stethos.studies.monitor.traces import Scored
 
@@ -44,7 +44,8 @@ class Rows(BaseModel):
 
 class Health(BaseModel):
     status: str
-    waiting: int
+    waiting: Annotated[int, Field(description="Inputs that are not yet answered.")]
+    drifted: Annotated[bool, Field(description="Recent inputs are unlike those of the fit.")]
 
 
 class Refusal(BaseModel):
@@ -59,8 +60,9 @@ def application(
 
     @app.get("/health")
     async def health() -> Health:
-        """Answers while the model is busy, with the number of inputs that wait for it."""
-        return Health(status="ok", waiting=batcher.waiting)
+        """It answers while the model is busy."""
+        drifted = bool(batcher.recent and drift(batcher.recent)[1])
+        return Health(status="ok", waiting=batcher.waiting, drifted=drifted)
 
     @app.post(
         "/score",
