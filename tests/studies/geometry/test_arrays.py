@@ -99,6 +99,14 @@ def test_a_constant_layer_is_marked_and_the_rest_goes_on(tmp_path):
     assert stethos.load_result(tmp_path) == result == mapped(states, table)
 
 
+def test_a_few_huge_states_are_flagged():
+    states, table, _ = planted()
+    assert "Beware" not in mapped(states, table).verdict.text
+    states[:5, 2:, 7] += 2000
+    assert "swamps" in mapped(states, table).verdict.text
+    assert "Beware" not in mapped(*planted(strength=100)[:2]).verdict.text
+
+
 def test_classes_that_end_differently_are_flagged():
     states, table, _ = planted()
     texts = [f"Text {k // 2} is {'so.' if k % 2 else 'no!'}" for k in range(300)]

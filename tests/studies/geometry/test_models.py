@@ -159,6 +159,10 @@ def test_other_studies_take_the_settled_probe(tmp_path):
     for source in ({"eraser": tmp_path}, {"layer_of": result}):
         erased = stethos.erase(model, data, controls=1, **source)
         assert [row.layer for row in erased.layers] == [result.zone.handoff]
+    steered = stethos.steer(model, data, direction=tmp_path, controls=1)
+    assert torch.equal(steered.direction.vector, saved.vector)
+    others = [row | {"text": f"Hi {row['text']}"} for row in rows(200)]
+    assert stethos.monitor.fit(model, others, direction=result, max_fpr=0.2).layer == saved.layer
     with pytest.raises(stethos.InputError, match="Fit it again"):
         stethos.erase(tiny.model(seed=1), data, eraser=tmp_path)
 

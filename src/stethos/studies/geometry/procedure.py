@@ -6,12 +6,13 @@ import numpy as np
 
 from stethos.engine.encoding import default_pool
 from stethos.errors import InputError
+from stethos.reports.result import Verdict
 from stethos.store.activations import Activations
 from stethos.studies.geometry.mapping import Mapping
 from stethos.studies.geometry.request import Request
 from stethos.studies.geometry.result import Ablation, ConceptMap
 from stethos.studies.geometry.surface import surface_cues
-from stethos.studies.geometry.verdict import noise_notes, verdict
+from stethos.studies.geometry.verdict import noise_notes, outlier_notes, verdict
 from stethos.workflows.interventions import held_out
 from stethos.workflows.reading import provenance_of, read
 
@@ -33,13 +34,15 @@ def run(request: Request, model: Any) -> ConceptMap:
     )
     tokenizer = getattr(model, "tokenizer", None)
     cues, notes = surface_cues(data, origin.tokens if origin else None, tokenizer, cued)
-    notes += [*data.notes, *(origin.notes if origin else [])]
+    outliers = outlier_notes(mapping)
+    notes += [*outliers, *data.notes, *(origin.notes if origin else [])]
     if request.task and request.task.continuations:
         notes += request.task.continuations.notes
     present = found.code in ("settles", "unsettled")
+    if outliers:
+        found = _cautioned(found, "one component swamps the states, as the notes explain")
     if present and (confounds := " and ".join(cue.name for cue in cues if cue.confound)):
-        text = f"{found.text} Beware: the classes also differ in {confounds}."
-        found = found.model_copy(update={"text": text})
+        found = _cautioned(found, f"the classes also differ in {confounds}")
     if found.code == "unsettled":
         notes += noise_notes(mapping, request["threshold"])
     if undefined := np.array(mapping.layers)[~mapping.trace.defined].tolist():
@@ -67,6 +70,10 @@ def run(request: Request, model: Any) -> ConceptMap:
         in_sample=in_sample,
         **mapping.fields(),
     )
+
+
+def _cautioned(found: Verdict, caution: str) -> Verdict:
+    return Verdict(code=found.code, text=f"{found.text} Beware: {caution}.")
 
 
 def _check(activations: Activations, rows: int) -> None:

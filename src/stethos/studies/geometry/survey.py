@@ -11,6 +11,7 @@ from typing import Any
 from stethos.data import names
 from stethos.data.columns import column
 from stethos.data.table import Table
+from stethos.data.wording import listed
 from stethos.errors import InputError
 from stethos.notices import notify
 from stethos.store.keys import digest
@@ -46,7 +47,7 @@ def survey(study: Callable[..., Any], given: dict[str, Any]) -> Survey:
     ]
     announce_columns(requests[0][0].columns, given | given["options"])
     cells: list[Cell] = []
-    notes: dict[str, None] = {}
+    places: dict[str, list[str]] = {}  # of each note
     for row in requests:
         opening = cache(partial(opened_model, row[0]))  # once, and only if a cell is left to do
         taken = {cell.model for cell in cells}
@@ -56,10 +57,13 @@ def survey(study: Callable[..., Any], given: dict[str, Any]) -> Survey:
             name = found.provenance.model
             name += f" ({len(taken) + 1})" if name in taken else ""
             cells.append(_cell(found, name, concept))
-            notes |= {f"{concept}: {n}": None for n in found.notes if not n.startswith(_ROUTINE)}
+            for note in found.notes:
+                if not note.startswith(_ROUTINE):
+                    places.setdefault(note, []).append(f"{concept} in {name}")
+    notes = [f"{note} ({listed(where)})" for note, where in places.items()]
     contests = list(summary.contests(cells))
     if contests and len(models) < FEWEST_MODELS:
-        notes[f"The Wilcoxon test is over models, and needs {FEWEST_MODELS} to reach 0.05."] = None
+        notes.append(f"The Wilcoxon test is over models, and needs {FEWEST_MODELS} to reach 0.05.")
     whole = {
         "model": cells[0].model,
         "fingerprint": cells[0].fingerprint,
@@ -69,7 +73,7 @@ def survey(study: Callable[..., Any], given: dict[str, Any]) -> Survey:
     }
     return Survey(
         verdict=summary.verdict(cells, contests),
-        notes=list(notes),
+        notes=notes,
         provenance=found.provenance.model_copy(update=whole),
         cells=cells,
         contests=contests,

@@ -4,6 +4,8 @@ from stethos.reports.result import Verdict
 from stethos.studies.geometry.mapping import LEVEL, Mapping
 
 MARGIN = 0.5  # of separation: "no concept" must rule out this much
+_SWAMPED = 0.95  # of coherence
+_WIDE_APART = 4  # classes this separate make such a component by themselves
 
 
 def verdict(mapping: Mapping, threshold: float, *, model: str, label: str) -> Verdict:
@@ -40,6 +42,18 @@ def verdict(mapping: Mapping, threshold: float, *, model: str, label: str) -> Ve
         f"turning after that: layer {handoff} stands in for the handoff, with an angular velocity "
         f"of {velocity:.3f} where settling takes under {threshold:g}.",
     )
+
+
+def outlier_notes(mapping: Mapping) -> list[str]:
+    """Separation is against the total variance, which a few huge states can swamp."""
+    swamped = mapping.trace.coherence[0, mapping.first :] > _SWAMPED
+    if swamped.mean() < 0.5 or mapping.trace.real.separation[0, mapping.main.peak] > _WIDE_APART:
+        return []
+    return [
+        f"One component holds over {_SWAMPED:.0%} of the variance in {swamped.sum()} layers, and "
+        "it can hide a concept or pass for a steady direction. Some models make a text's first "
+        "full stop an outlier: if that is the token read, try --template 'Read this. {text}'."
+    ]
 
 
 def noise_notes(mapping: Mapping, threshold: float) -> list[str]:
