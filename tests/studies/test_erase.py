@@ -137,6 +137,7 @@ def test_a_classifier_head_is_scored_against_its_own_classes(architecture):
         ({"behaviour": "masked"}, "decoder"),
         ({"behaviour": "loss", "positions": "read"}, "Nothing follows"),
         ({"behaviour": lambda network, rows: np.nan}, "finite number for each"),
+        ({"controls": 0}, "1 to 100"),
         ({"layers": [9]}, "0 to 3"),
         ({"eraser": "nowhere"}, "no direction or eraser"),
     ],

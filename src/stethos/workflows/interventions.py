@@ -1,6 +1,6 @@
 """What the studies that edit a model were asked, checked as far as it can be without the model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from stethos.notices import notify
 from stethos.reports.result import Provenance
 from stethos.stats.measures import Array
 from stethos.workflows.examples import Examples, examples_for
-from stethos.workflows.labelled import Labelled
+from stethos.workflows.labelled import Labelled, label_examples
 from stethos.workflows.options import ReadOptions, SiteOptions, with_defaults
 from stethos.workflows.provenance import versions
 from stethos.workflows.sources import are_activations, opened
@@ -44,6 +44,9 @@ class Asked:
         options = with_defaults(**given["options"], **own)
         refuse(
             {
+                "--controls must be from 1 to 100.": not 1 <= given["controls"] <= 100,
+                "--judged must be 8 or more.": given.get("judged", 8) < 8,
+                "--margin must be above 0.": not 0 < given.get("margin", 1) < np.inf,
                 "--seed must be from 0 to 2**63.": not 0 <= given["seed"] < 2**63,
                 f"{study.__name__} runs the model, so activations will not do. Give the model.": (
                     are_activations(opened(given["model"]))
@@ -61,6 +64,19 @@ class Asked:
 
     def __getitem__(self, name: str) -> Any:
         return self.given[name]
+
+    def labelled(self, besides: Collection[str | None]) -> tuple[Labelled, Array]:
+        """The examples with their labels, and which of them are held out."""
+        given = self.given
+        data = label_examples(
+            self.examples,
+            given["label"],
+            given["group"],
+            positive=given["positive"],
+            numeric=given["numeric"],
+            besides=besides,
+        )
+        return data, held_out(data, given["judged"], np.random.default_rng(given["seed"]))
 
     def found(self, **columns: str | None) -> None:
         """Record the columns in use, and print those that the user did not name."""

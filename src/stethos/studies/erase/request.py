@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from math import isfinite
 from typing import Any, Self
 
-import numpy as np
-
 from stethos.data.columns import column
 from stethos.stats.measures import Array
-from stethos.workflows.interventions import Asked, Continuations, filled, held_out, refuse
-from stethos.workflows.labelled import Labelled, label_examples
+from stethos.workflows.interventions import Asked, Continuations, filled, refuse
+from stethos.workflows.labelled import Labelled
 
 _BEHAVIOURS = ("choice", "loss", "masked", "classifier")
 
@@ -42,9 +40,6 @@ class Request:
                 "--correct and --wrong are for --behaviour choice. Leave them out.": (
                     not chooses and any(pair.values())
                 ),
-                "--controls must be from 1 to 100.": not 1 <= given["controls"] <= 100,
-                "--judged must be 8 or more.": given["judged"] < 8,
-                "--margin must be above 0.": not 0 < given["margin"] < np.inf,
                 "--mask-rate must be from 0 to 1.": not 0 <= given["mask_rate"] <= 1,
                 "--chance must be finite.": not isfinite(given["chance"] or 0),
                 "--eraser brings its own layers. Leave out --layers and --layer-of.": (
@@ -58,14 +53,6 @@ class Request:
         )
         columns = continuations.columns if continuations else {}
         target = given["target"] and column(examples.table, given["target"], "--target")
-        data = label_examples(
-            examples,
-            given["label"],
-            given["group"],
-            positive=given["positive"],
-            numeric=given["numeric"],
-            besides=[*columns.values(), target],
-        )
-        held = held_out(data, given["judged"], np.random.default_rng(given["seed"]))
+        data, held = asked.labelled([*columns.values(), target])
         asked.found(label=data.label, group=data.group, **columns)
         return cls(asked, data, held, continuations, filled(examples.table, target or data.label))

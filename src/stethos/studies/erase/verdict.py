@@ -40,7 +40,10 @@ def verdict(
             f"{clean.value:.2f} to {row.erased}, where the control leaves {row.control}.",
         )
     if not (decodable := [row for row in layers if row.decodable]):
-        return _unsure(f"No probe reads “{label}” on held-out rows, so there was nothing to erase.")
+        return _unsure(
+            f"No probe is shown to read “{label}” on held-out rows, so erasing it proves nothing. "
+            "It may be absent, or need more rows."
+        )
     if left := [row.layer for row in decodable if _survives(row, probe_chance)]:
         return _unsure(
             f"A fresh probe still reads “{label}” after erasing at layer {left[0]}, so the model "

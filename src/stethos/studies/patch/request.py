@@ -9,7 +9,7 @@ from stethos.data.columns import column, find_group
 from stethos.data.prompts import Prompts
 from stethos.data.ragged import Integers
 from stethos.errors import InputError
-from stethos.workflows.interventions import Asked, Continuations, prompts_of, refuse
+from stethos.workflows.interventions import Asked, Continuations, prompts_of
 from stethos.workflows.labelled import row_groups
 
 
@@ -33,7 +33,6 @@ class Request:
             raise InputError(
                 "patch needs two columns of continuations. Give --correct and --wrong."
             )
-        refuse({"--controls must be from 1 to 100.": not 1 <= given["controls"] <= 100})
         group = find_group(table, given["group"], besides={examples.text or "", name})
         # A pair and its mirror image are one piece of evidence.
         pairs = map(frozenset, zip(clean.texts, corrupt.texts, strict=True))

@@ -10,8 +10,8 @@ from stethos.data import splits
 from stethos.data.columns import find_group
 from stethos.data.ragged import Integers
 from stethos.stats.measures import Array
-from stethos.workflows.interventions import Asked, Continuations, held_out, refuse
-from stethos.workflows.labelled import Labelled, label_examples, row_groups
+from stethos.workflows.interventions import Asked, Continuations, refuse
+from stethos.workflows.labelled import Labelled, row_groups
 
 STRENGTHS = [0.5, 1.0, 2.0]
 
@@ -44,9 +44,6 @@ class Request:
                 "--strengths needs finite numbers, and one that is not 0.": (
                     not strengths or not np.isfinite(strengths).all()
                 ),
-                "--controls must be from 1 to 100.": not 1 <= given["controls"] <= 100,
-                "--judged must be 8 or more.": given["judged"] < 8,
-                "--margin must be above 0.": not 0 < given["margin"] < np.inf,
                 "--max-harm must be above 0.": not given["max_harm"] > 0,
                 "--samples and --sample-tokens cannot be under 0 and 1.": (
                     given["samples"] < 0 or given["sample_tokens"] < 1
@@ -61,23 +58,15 @@ class Request:
             }
         )
         columns = continuations.columns if continuations else {}
-        random = np.random.default_rng(given["seed"])
         if given["direction"] is not None and (continuations or function) and not given["label"]:
             group = find_group(examples.table, given["group"], besides={examples.text or ""})
             groups = row_groups(examples, group)
             refuse({"Steering is judged on 8 distinct texts or more. Add rows.": groups.max() < 7})
+            random = np.random.default_rng(given["seed"])
             held = splits.shares(groups, random) < given["judged"] / len(groups)
             asked.found(group=group, **columns)
             return cls(asked, None, groups, held, continuations, strengths)
-        data = label_examples(
-            examples,
-            given["label"],
-            given["group"],
-            positive=given["positive"],
-            numeric=given["numeric"],
-            besides=columns.values(),
-        )
+        data, held = asked.labelled(columns.values())
         refuse({"steer takes one label for each text, not for each word.": data.words is not None})
-        held = held_out(data, given["judged"], random)
         asked.found(label=data.label, group=data.group, **columns)
         return cls(asked, data, data.groups, held, continuations, strengths)
