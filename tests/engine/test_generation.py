@@ -134,14 +134,14 @@ def test_a_prompt_longer_than_one_pass(monkeypatch):
 def test_a_stop_string_ends_its_row_and_is_left_out():
     model = tiny.model("llama")
     sizes = count_tokens(model)
-    for (whole,) in generate(model, temperature=1, max_tokens=12)[:1]:
-        stop = whole.text[5:8]  # across tokens
-        sizes.clear()
-        ((cut,),) = generate(model, PROMPTS[:1], temperature=1, max_tokens=12, stop=["zzz", stop])
-        assert (cut.text, cut.ending) == (whole.text[: whole.text.index(stop)], "stop")
-        assert cut.tokens == whole.tokens[: len(cut.logprobs)]
-        assert "".join(cut.pieces) == cut.text
-        assert len(sizes) < 12
+    (whole,) = generate(model, temperature=1, max_tokens=12)[0]
+    stop = whole.text[5:8]  # across tokens
+    sizes.clear()
+    ((cut,),) = generate(model, PROMPTS[:1], temperature=1, max_tokens=12, stop=["zzz", stop])
+    assert (cut.text, cut.ending) == (whole.text[: whole.text.index(stop)], "stop")
+    assert cut.tokens == whole.tokens[: len(cut.logprobs)]
+    assert "".join(cut.pieces) == cut.text
+    assert len(sizes) < 12
 
 
 def test_text_is_the_decoded_tokens_and_log_probabilities_are_of_the_generated_ids():
@@ -170,6 +170,14 @@ def test_chats_go_through_the_template():
     ids = model.tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     for prompts, chat in (([messages], False), (messages, False), ("Hi", True)):
         assert generate(model, prompts, chat=chat)[0][0].tokens == hf_greedy(model, ids, 6)
+
+
+def test_an_edit_applies_as_in_the_models_own_generate_and_is_not_cached():
+    model = tiny.model("llama")
+    clean = generate(model, ["the cat"], cache=True)[0][0].tokens
+    with stethos.edit(model, add=torch.linspace(-9, 9, 32), layer=1):
+        expected = hf_greedy(model, model.tokenizer.encode("the cat"), 6)
+        assert generate(model, ["the cat"], cache=True)[0][0].tokens == expected != clean
 
 
 def test_the_model_is_handed_back_unchanged():

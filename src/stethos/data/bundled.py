@@ -42,9 +42,20 @@ def _cities(negated: bool) -> Columns:
 
 
 def _city_facts() -> list[tuple[str, str]]:
-    text = resources.files("stethos.data").joinpath("cities.txt").read_text(encoding="utf-8")
-    lines = (line.split(": ") for line in text.splitlines() if not line.startswith("#"))
+    lines = _facts("cities.txt")
     return sorted((city, country) for country, cities in lines for city in cities.split(", "))
+
+
+def _facts(file: str) -> list[list[str]]:
+    text = resources.files("stethos.data").joinpath(file).read_text(encoding="utf-8")
+    return [line.split(": ") for line in text.splitlines() if not line.startswith("#")]
+
+
+def _capitals(facts: list[list[str]], answers: str) -> Columns:
+    return {
+        "question": [f"What is the capital of {province}?" for province, _ in facts],
+        answers: [capital for _, capital in facts],
+    }
 
 
 def _deranged(countries: tuple[str, ...]) -> list[str]:
@@ -62,4 +73,8 @@ def _deranged(countries: tuple[str, ...]) -> list[str]:
 _EXAMPLES: dict[str, Callable[[], Columns]] = {
     "cities": lambda: _cities(negated=False),
     "cities-negated": lambda: _cities(negated=True),
+    "provinces": lambda: _capitals(_facts("provinces.txt"), "gold"),
+    "provinces-solved": lambda: _capitals(
+        [["Bavaria", "Munich"], ["Texas", "Austin"], ["Tasmania", "Hobart"]], "answer"
+    ),
 }

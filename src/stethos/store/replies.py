@@ -8,6 +8,7 @@ from stethos.store import cache
 from stethos.store.keys import digest
 
 T = TypeVar("T")
+_FEWEST_TO_PRUNE = 1000  # pruning looks at every file, which a few small replies do not repay
 
 
 def replies(
@@ -30,4 +31,6 @@ def replies(
             found[missing[place]] = reply
             if source and worth_keeping(reply):
                 cache.remember("replies", missing[place], json.dumps(reply))
+    if source and len(missing) >= _FEWEST_TO_PRUNE:
+        cache.prune(cache.size_limit())
     return [found[key] for key in keys]

@@ -46,7 +46,7 @@ def _part(pieces: list[str], logprobs: list[Any], start: int, text: str, ending:
             values.append(logprob)
         place += len(piece)
     checked = _checked(values)
-    return Sample(text, None, checked, checked and kept, ending)
+    return Sample(text, None, checked, kept if checked else None, ending)
 
 
 def _checked(logprobs: list[Any]) -> list[float] | None:

@@ -45,6 +45,7 @@ class Connection:
         self.usage = Counter[str](requests=0, prompt_tokens=0, completion_tokens=0)
         self._key = endpoint.key()
         self._lock = threading.Lock()
+        self._slots = threading.Semaphore(endpoint.concurrency)  # over all callers' threads
         self._answered, self._failures = False, 0
         prepare = partial(_prepare, self._key, endpoint.is_openai, self.usage, self._lock)
         self._client = openai.OpenAI(
@@ -75,10 +76,11 @@ class Connection:
         if self._failures >= _FAILURES_TO_GIVE_UP:
             raise RequestError("not sent, since the server keeps failing")
         try:
-            if body is None:
-                reply = self._client.get(path, cast_to=object)
-            else:
-                reply = self._client.post(path, cast_to=object, body=body)
+            with self._slots:
+                if body is None:
+                    reply = self._client.get(path, cast_to=object)
+                else:
+                    reply = self._client.post(path, cast_to=object, body=body)
         except json.JSONDecodeError:
             raise RequestError(MALFORMED) from None
         except (openai.APIError, UnicodeError) as error:

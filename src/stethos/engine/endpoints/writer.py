@@ -46,7 +46,7 @@ class ServerWriter:
 
     def _check_temperature(self, draws: Sequence[Draw], found: list[Sample]) -> None:
         """Samples that all agree may be sure of themselves, so an open question settles it."""
-        texts = defaultdict(dict[int, str])
+        texts: dict[str, dict[int, str]] = defaultdict(dict)
         for draw, sample in zip(draws, found, strict=True):
             if draw.temperature and sample.text:
                 texts[digest(draw.prompt)][draw.seed] = sample.text

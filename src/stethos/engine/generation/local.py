@@ -1,5 +1,6 @@
 """Writing with a model whose weights are here."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -40,17 +41,23 @@ class LocalWriter:
         self.model, self.name, self._cache = model, model.name, cache
         self.chats = bool(model.tokenizer.chat_template)
         self._spelling = Spelling(model.tokenizer)
+        self._lock = threading.Lock()  # the network is patched while it runs
 
     def write(self, draws: Sequence[Draw], description: str = "Generating") -> list[Sample]:
-        source = self._source() if self._cache and draws else None
-        return cached_samples(source, draws, lambda missing: self._written(missing, description))
+        with self._lock:
+            source = self._source() if self._cache and draws else None
+            return cached_samples(source, draws, lambda new: self._written(new, description))
 
     def _source(self) -> str | None:
         function = function_key(self.model, fingerprint(self.model))
-        reader = self.model.tokenizer
         ends = None if self.model.stamp else sorted(self._ends)  # the stamp covers the files
-        vocabulary = sorted(reader.get_vocab().items()), reader.encode("a b")
-        return function and digest([function, vocabulary, reader.chat_template, ends])
+        return function and digest(
+            [function, self._vocabulary, self.model.tokenizer.chat_template, ends]
+        )
+
+    @cached_property
+    def _vocabulary(self) -> str:
+        return digest([self.model.tokenizer.get_vocab(), self.model.tokenizer.encode("a b")])
 
     @cached_property
     def _network(self) -> Any:

@@ -38,7 +38,7 @@ def write_rows(decoder: Decoder, rows: Sequence[Row]) -> Iterator[Row]:
         going = np.flatnonzero([not row.ending for row in rows])
         if not len(going):
             return
-        rows, size = [rows[index] for index in going], logits.shape[1]
+        rows, size = [rows[index] for index in going.tolist()], logits.shape[1]
         pairs, branches = np.unique(branches[going] * size + tokens[going], return_inverse=True)
         del logits
         logits = decoder.step(*np.divmod(pairs, size))
