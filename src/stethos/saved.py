@@ -12,16 +12,17 @@ def load_result(dir: str | Path) -> Any:
     """Read back the result that a study saved in this folder."""
     from pydantic import ValidationError
 
-    from stethos.reports.folder import read_result
+    from stethos.reports.folder import read_files, read_result
 
     content = read_result(dir)
     if content["study"] not in studies.WITH_RESULTS:
         raise InputError(f"{dir} is of an unknown study, {content['study']!r}. Upgrade stethos.")
     try:
-        return result_class(studies.named(content["study"])).model_validate(content)
+        result = result_class(studies.named(content["study"])).model_validate(content)
     except ValidationError as error:
         field = ".".join(map(str, error.errors()[0]["loc"]))
         raise InputError(f"The result in {dir} is damaged at {field}. Run it again.") from None
+    return result.with_files(read_files(dir, result.files)) if result.files else result
 
 
 def report(dir: Path, *, figures: list[Literal["svg", "png", "pdf"]] | None = None) -> Any:

@@ -174,3 +174,14 @@ def test_a_test_file_with_other_headers_is_scored_by_its_obvious_columns(capsys)
     result = stethos.probe(MODEL, reviews(), test={"Review": other["text"], "y": other["label"]})
     assert result.transfer[0].accuracy.value > 0.95
     assert "its text is 'Review' and its label 'y'" in capsys.readouterr().err
+
+
+def test_the_direction_spans_the_gap_between_classes_and_goes_on_to_other_studies(tmp_path):
+    data = reviews()
+    result = stethos.probe(MODEL, data, layers=[2], out=tmp_path)
+    direction = stethos.load_result(tmp_path).direction
+    states = stethos.capture(MODEL, data).layer(2)
+    gap = states[1::2].mean(0) - states[::2].mean(0)
+    assert torch.equal(direction.vector, result.direction.vector)
+    assert torch.isclose(gap @ direction.vector, direction.vector @ direction.vector, rtol=1e-3)
+    assert stethos.steer(MODEL, data, direction=tmp_path).layer == 2

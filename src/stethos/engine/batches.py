@@ -50,6 +50,8 @@ class Batch:
         nodes = self.stop - self.start
         if states.shape[:2] == self.ids.shape and not self.stack.answers:
             return states.flatten(0, 1).flatten(1)
+        if states.ndim == 4 and states.shape[1:3] == self.ids.shape:  # parallel residual streams
+            return states.movedim(0, 2).flatten(0, 1).flatten(1)
         flat = states.flatten(0, -2)
         # Some encoders pad a text further by themselves.
         padded = len(flat) > nodes and len(self.ids) == 1 and not self.stack.model.causal

@@ -15,6 +15,7 @@ from stethos.engine.encoding import Reads
 from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
 from stethos.engine.taps import Tap, change_tap, select
+from stethos.errors import InputError
 
 Change = Callable[[Tensor], Tensor]  # of states as [tokens, width], each on its own
 
@@ -97,6 +98,8 @@ def applied(batch: Batch, places: Places, targets: Sequence[Target]) -> Iterator
 def _changed(batch: Batch, targets: list[Target], states: Tensor) -> Tensor:
     states = states.clone(memory_format=torch.contiguous_format)
     flat = batch.by_node(states)
+    if flat.data_ptr() != states.data_ptr():
+        raise InputError("This model keeps several states for each token, which cannot be edited.")
     for edit, nodes, marks in targets:
         index, change = torch.from_numpy(nodes).to(flat.device), edit.change
         new = change[marks - 1] if isinstance(change, Tensor) else change(flat[index])

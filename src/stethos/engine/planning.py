@@ -29,7 +29,7 @@ def plan(stack: Stack, sequences: Ragged, budget: int) -> Plan:
         if _tree_is_cheaper(stack, tree, sequences):
             return tree_plan(stack, tree, budget)
     # A rotary embedding that rescales with length looks at the whole batch's.
-    alone = layout == "alone" or sequences.lengths.max() > _rescaled_beyond(stack.model.config)
+    alone = layout == "alone" or sequences.lengths.max() > rescaled_beyond(stack.model.config)
     return padded_plan(stack, sequences, 1 if alone else budget, masked=layout != "tree")
 
 
@@ -42,7 +42,7 @@ def _tree_is_cheaper(stack: Stack, tree: PrefixTree, sequences: Ragged) -> bool:
     return bool(as_tree < padding * (sequences.lengths * (linear + sequences.lengths)).sum())
 
 
-def _rescaled_beyond(config: Any) -> float:
+def rescaled_beyond(config: Any) -> float:
     rope = getattr(config.get_text_config(), "rope_parameters", None) or {}
     if rope.get("rope_type") != "longrope":
         return float("inf")
@@ -56,7 +56,7 @@ def reach(config: Any) -> float:
         return 0
     names = "sliding_window", "attention_chunk_size", "window_size", "index_topk"
     windows = [size for name in names if isinstance(size := getattr(text, name, None), int)]
-    return min([*filter(None, windows), _rescaled_beyond(config)])
+    return min([*filter(None, windows), rescaled_beyond(config)])
 
 
 def best_layout(stack: Stack) -> Layout:

@@ -11,7 +11,7 @@ from stethos.engine.batches import Batch, padded_plan
 from stethos.engine.branches import Branches, Repeats, Rerun
 from stethos.engine.edits import Places, Target, Variant, applied
 from stethos.engine.kernels import fast_kernels
-from stethos.engine.planning import _rescaled_beyond, best_layout, reach, token_budget
+from stethos.engine.planning import best_layout, reach, rescaled_beyond, token_budget
 from stethos.engine.readouts import Readout, Seen
 from stethos.engine.resuming import can_resume, resumed
 from stethos.engine.stack import Stack
@@ -44,7 +44,7 @@ def takes_tree(stack: Stack, sequences: Ragged) -> bool:
 
 def padded_budget(stack: Stack, sequences: Ragged) -> int:
     """Tokens in a padded batch. 1 runs each sequence alone."""
-    rescales = sequences.lengths.max() > _rescaled_beyond(stack.model.config)
+    rescales = sequences.lengths.max() > rescaled_beyond(stack.model.config)
     return 1 if rescales or best_layout(stack) == "alone" else token_budget(stack)
 
 

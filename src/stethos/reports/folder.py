@@ -85,6 +85,15 @@ def read_result(dir: Folder) -> dict[str, Any]:
     return content
 
 
+def read_files(dir: Folder, names: Iterable[str]) -> dict[str, bytes]:
+    """Those of a result's further files that are still beside it, as it wrote them."""
+    folder = _path(dir) if _path(dir).is_dir() else _path(dir).parent
+    with _explained(f"Cannot read {folder}"):
+        ledger = _read_ledger(folder)
+        paths = (folder / name for name in names if Path(name).name == name)
+        return {path.name: path.read_bytes() for path in paths if _is_ours(path, ledger)}
+
+
 def _path(dir: Folder) -> Path:
     name = os.fspath(dir)
     if not name or "\0" in name:

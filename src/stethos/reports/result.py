@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PrivateAttr
 
 from stethos.notices import printable
 from stethos.reports import html
@@ -44,11 +44,15 @@ class Provenance(Record):
 class Result(Record):
     """A study's result defines `blocks` and `records`, and inherits every way of being shown."""
 
+    SAVES: ClassVar[tuple[str, ...]] = ()  # further files, whose places must be free beforehand
+
     format: int = FORMAT
     study: str
     verdict: Verdict
     notes: list[str] = []  # what a reader should know: rows truncated, conflicting labels...
     provenance: Provenance
+    files: list[str] = []  # saved beside it, such as a direction
+    _contents: dict[str, bytes] = PrivateAttr(default_factory=dict)
 
     def blocks(self) -> Iterable[Block]:
         """What is shown between the verdict and the notes."""
@@ -67,7 +71,20 @@ class Result(Record):
 
     def attachments(self) -> dict[str, bytes]:
         """Further files to save beside the result, by name."""
-        return {}
+        return self._contents
+
+    def with_files(self, contents: dict[str, bytes]) -> Self:
+        """This result with files that go wherever it does: to its folder, the cache and back."""
+        result = self.model_copy(update={"files": list(contents)})
+        result._contents = contents
+        return result
+
+    def _fitted(self, name: str) -> Any:
+        """The direction or eraser in one of its files, or None."""
+        from stethos.store.directions import from_bytes
+
+        content = self._contents.get(file := f"{name}.safetensors")
+        return None if content is None else from_bytes(content, file)
 
     def report(self) -> Report:
         source = self.provenance
@@ -92,10 +109,6 @@ class Result(Record):
         """The content of `result.json`."""
         return self.model_dump(mode="json")
 
-    def as_json(self) -> str:
-        text = json.dumps(self.to_dict(), indent=1, ensure_ascii=False)
-        return text.encode(errors="backslashreplace").decode()
-
     def to_frame(self) -> "pd.DataFrame":
         """The main table. An estimate takes three columns: `name`, `name_low` and `name_high`."""
         import pandas as pd
@@ -108,7 +121,8 @@ class Result(Record):
         report = self.report()
         files = self.attachments() | figure_files(report, formats)
         files[PAGE] = html.page(report).encode()
-        files[RESULT] = f"{self.as_json()}\n".encode()  # last: it marks a finished save
+        text = json.dumps(self.to_dict(), indent=1, ensure_ascii=False) + "\n"
+        files[RESULT] = text.encode(errors="backslashreplace")  # last: it marks a finished save
         return write_folder(dir, files)
 
     def _repr_html_(self) -> str:

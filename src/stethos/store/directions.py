@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from stethos.errors import InputError
@@ -126,21 +126,29 @@ def load_fitted(source: Any) -> Direction | FittedEraser:
     if len(files) > 1:
         raise InputError(f"{path} holds both a direction and an eraser. Name one of the files.")
     try:
-        return _read(files[0])
+        return from_bytes(files[0].read_bytes(), str(files[0]))
+    except OSError as error:
+        raise InputError(f"Cannot read {files[0]}: {error.strerror}.") from None
+
+
+def from_bytes(content: bytes, name: str) -> Direction | FittedEraser:
+    """What `to_bytes` gave. `name` is for errors."""
+    try:
+        return _parsed(content, name)
     except InputError:
         raise
-    except (SafetensorError, OSError, KeyError, TypeError, ValueError):
+    except (SafetensorError, KeyError, TypeError, ValueError):
         raise InputError(
-            f"{files[0]} is damaged, or is no direction or eraser. Run its study again."
+            f"{name} is damaged, or is no direction or eraser. Run its study again."
         ) from None
 
 
-def _read(path: Path) -> Direction | FittedEraser:
-    with safe_open(path, "pt") as file:
-        about = json.loads(file.metadata()["stethos"])
-        if about.pop("format") > FORMAT:
-            raise InputError(f"{path} is of a newer format. Upgrade stethos.")
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+def _parsed(content: bytes, source: str) -> Direction | FittedEraser:
+    tensors = load(content)
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    about = json.loads(header["__metadata__"]["stethos"])
+    if about.pop("format") > FORMAT:
+        raise InputError(f"{source} is of a newer format. Upgrade stethos.")
     layers = sorted({int(name.partition(".")[0]) for name in tensors})
     if not layers or not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError

@@ -1,8 +1,10 @@
 """A study whose model, files, settings and code are all unchanged gives its earlier result."""
 
 import hashlib
+import json
 import os
 import platform
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,7 +20,17 @@ from stethos.workflows.provenance import versions
 from stethos.workflows.sources import is_saved
 
 # The arguments that name a model, in any study.
-_MODELS = {"model", "other", "suspect", "base", "unrelated", "backward", "embedder", "judge", "entailer"}
+_MODELS = {
+    "model",
+    "other",
+    "suspect",
+    "base",
+    "unrelated",
+    "backward",
+    "embedder",
+    "judge",
+    "entailer",
+}
 _SETTINGS = ("CUDA_VISIBLE_DEVICES", "STETHOS_ONEDNN")
 
 
@@ -30,11 +42,15 @@ def recalled(function: Callable[..., Any], kind: Any, arguments: dict[str, Any])
     key = _key(function, arguments)
     if key and (text := cache.recall("results", key)):
         notify("Nothing has changed, so this result is from the cache. --no-cache recomputes it.")
-        return kind.model_validate_json(text)
+        content, files = json.loads(text)
+        found = kind.model_validate(content)
+        return found.with_files({n: b64decode(f) for n, f in files.items()}) if files else found
     result = function(**arguments)
+    files = result.attachments()
     # The key is made again in case a file changed during the run.
-    if key and not result.attachments() and key == _key(function, arguments):
-        cache.remember("results", key, result.as_json())
+    if key and (not files or result.files) and key == _key(function, arguments):
+        encoded = {name: b64encode(content).decode() for name, content in files.items()}
+        cache.remember("results", key, json.dumps([result.model_dump(mode="json"), encoded]))
     return result
 
 

@@ -62,7 +62,7 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
 
         out, figures = arguments["out"], arguments["figures"] or ()
         if out is not None:
-            check_folder(out, figures)
+            check_folder(out, figures, result_class(function).SAVES)
         elif figures:
             raise InputError("--figures needs a folder to save them in. Add --out.")
         result = recalled(function, result_class(function), arguments)

@@ -64,6 +64,18 @@ def fit_mean_difference(
     return Linear(weights, bias, features.mean)
 
 
+def class_gap(probe: Linear, features: Features, labels: Tensor) -> Tensor:
+    """The first probe's direction, as long as the gap between the classes' means along it.
+
+    For numbers, the gap is what two standard deviations of the label make.
+    """
+    unit = torch.nn.functional.normalize(probe.weights[0, 0], dim=0)
+    along = features.project(unit[None], features.mean)[:, 0]
+    centred = (labels.double() - labels.double().mean()).float().to(along.device)
+    step = 2 * centred.std() if labels.is_floating_point() else 1
+    return unit * (along @ centred) / (centred @ centred) * step
+
+
 LOGISTIC = Probe(fit_regression, (1e4, 1e3, 100, 10, 1))
 RIDGE = Probe(fit_regression, (1e5, 1e4, 1e3, 100, 10, 1, 0.1))
 MEAN_DIFFERENCE = Probe(fit_mean_difference, (0,))

@@ -278,16 +278,18 @@ class _Run:
             all_layers=together,
         )
         kept = {"eraser": None if best is None else alone[best], "eraser-all-layers": sequence}
-        for name, trial in kept.items():
-            if trial:
-                result._erasers[name] = FittedEraser(
-                    model=self.model.name,
-                    fingerprint=fingerprint,
-                    site=self.options["site"],
-                    label=self.data.label,
-                    parts={n: (e.left, e.right, e.centre) for n, e in trial.real.items()},
-                )
-        return result
+        files = {
+            f"{name}.safetensors": FittedEraser(
+                model=self.model.name,
+                fingerprint=fingerprint,
+                site=self.options["site"],
+                label=self.data.label,
+                parts={n: (e.left, e.right, e.centre) for n, e in trial.real.items()},
+            ).to_bytes()
+            for name, trial in kept.items()
+            if trial
+        }
+        return result.with_files(files)
 
     def _notes(self, singles: dict[int, _Trial]) -> list[str]:
         notes = []

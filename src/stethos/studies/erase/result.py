@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import PrivateAttr
-
 from stethos.reports.blocks import Block
 from stethos.reports.result import Record, Result
 from stethos.stats.estimate import Estimate
@@ -38,6 +36,8 @@ class ErasedLayer(Erasure):
 
 
 class EraseResult(Result):
+    SAVES = ("eraser.safetensors", "eraser-all-layers.safetensors")
+
     study: Literal["erase"] = "erase"
     label: str
     method: str
@@ -52,19 +52,15 @@ class EraseResult(Result):
     best_layer: int | None  # where erasing hurt most, beyond the controls
     layers: list[ErasedLayer]
     all_layers: Erasure | None = None  # every layer at once, each eraser fitted after the earlier
-    _erasers: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @property
     def eraser(self) -> Any:
-        """The best layer's. A result that was read back has none: give its folder instead."""
-        return self._erasers.get("eraser")
+        """The best layer's."""
+        return self._fitted("eraser")
 
     @property
     def all_layers_eraser(self) -> Any:
-        return self._erasers.get("eraser-all-layers")
-
-    def attachments(self) -> dict[str, bytes]:
-        return {f"{name}.safetensors": found.to_bytes() for name, found in self._erasers.items()}
+        return self._fitted("eraser-all-layers")
 
     def title(self) -> str:
         return f"Erasing “{self.label}” from {self.provenance.model}"

@@ -4,14 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 
 from stethos.data import splits
 from stethos.errors import InputError
 from stethos.methods.devices import choose_device
 from stethos.methods.probes import linear, neural
+from stethos.methods.probes.contract import Fitted
+from stethos.methods.probes.features import Features
 from stethos.reports.result import Provenance
 from stethos.stats.measures import Array
 from stethos.store.activations import Activations
+from stethos.store.directions import Direction
 from stethos.studies.probe import curves, transfer
 from stethos.studies.probe.examples import Viewer, mistakes
 from stethos.studies.probe.request import Request, TestSet
@@ -108,9 +112,10 @@ class _Run:
         baselines, p_value = self._baselines(held_out), task.p_value(held_out)
         features, penalty = self.units.features(best), found.penalties[best]
         provenance = self._provenance()
-        elsewhere = self._elsewhere(found, features)
+        final = self.sweep.fit(features, np.ones((1, len(task)), dtype=bool), penalty)
+        elsewhere = self._elsewhere(found, features, final)
         origin = self.units.activations.origin
-        return ProbeResult(
+        result = ProbeResult(
             **dict(scores),
             **elsewhere,
             verdict=verdict(
@@ -140,6 +145,18 @@ class _Run:
             mistakes=mistakes(self.data, task, held_out),
             view=self.viewer.view(),
         )
+        if not isinstance(final, linear.Linear) or task.classes > 2 or best.head is not None:
+            return result
+        direction = Direction(
+            model=origin.model if origin else provenance.model,
+            fingerprint=provenance.fingerprint,
+            site=origin.settings["site"] if origin else "block",
+            label=self.data.label,
+            layer=best.layer,
+            vector=linear.class_gap(final, features, torch.tensor(task.labels.values)),
+            centre=features.mean,
+        )
+        return result.with_files({Direction.FILE: direction.to_bytes()})
 
     def _baselines(self, held_out: Array) -> list[Baseline]:
         task, rivals = self.task, dict(baseline_scores(self.units, self.task))
@@ -158,13 +175,12 @@ class _Run:
             baselines.append(Baseline(name=name, margin=margin, beaten=margin.low > 0, **fields))
         return baselines
 
-    def _elsewhere(self, found: Search, features: Any) -> dict[str, Any]:
+    def _elsewhere(self, found: Search, features: Features, final: Fitted) -> dict[str, Any]:
         """The fields on transfer."""
         fields: dict[str, Any] = {}
         sweep, penalty = self.sweep, found.penalties[found.best]
         if tests := [self._test_set(test, found.best, features) for test in self.request.tests]:
-            fitted = sweep.fit(features, np.ones((1, len(self.task)), dtype=bool), penalty)
-            fields["transfer"] = [transfer.on_test_set(sweep, fitted, self.data, *t) for t in tests]
+            fields["transfer"] = [transfer.on_test_set(sweep, final, self.data, *t) for t in tests]
             if self.request.matrix:
                 sets = [(self.data, features), *tests]
                 fields["transfer_matrix"] = transfer.matrix_of_sets(
@@ -172,7 +188,7 @@ class _Run:
                 )
         if names := self.domain_names:
 
-            def best_without(domain: int) -> tuple[Any, float]:
+            def best_without(domain: int) -> tuple[Features, float]:
                 errors = {s: e.sum() - e[domain] for s, e in self.domain_errors.items()}
                 site = min(errors, key=errors.__getitem__)
                 same = site == found.best
@@ -184,7 +200,7 @@ class _Run:
             )
         return fields
 
-    def _test_set(self, test: TestSet, site: Site, trained: Any) -> tuple[Labelled, Any]:
+    def _test_set(self, test: TestSet, site: Site, trained: Features) -> tuple[Labelled, Features]:
         source = test.data.examples.table.source
         units = self._units(test.activations or self.model, test.data, [site.layer])
         features = units.features(site)

@@ -1,7 +1,7 @@
 """The result of `probe`."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 from stethos.reports.blocks import Block
 from stethos.reports.result import Record, Result
@@ -95,6 +95,8 @@ class View(Record):
 class ProbeResult(ControlledScores, Result):
     """Headline scores are nested: a row is scored by a layer and penalty chosen without it."""
 
+    SAVES = ("direction.safetensors",)
+
     study: Literal["probe"] = "probe"
     label: str
     classes: dict[str, int]  # rows of each, the positive one last; empty for a numeric label
@@ -114,6 +116,11 @@ class ProbeResult(ControlledScores, Result):
     learning_curve: LearningCurve | None = None
     mistakes: list[Mistake]
     view: View
+
+    @property
+    def direction(self) -> Any:
+        """The best layer's probe, where that is one direction in a whole state. Otherwise None."""
+        return self._fitted("direction")
 
     def title(self) -> str:
         return f"Probing {self.provenance.model} for “{self.label}” in {self.provenance.data}"

@@ -188,8 +188,7 @@ class _Run:
             doses=self._doses(harms, controls | {"response": real}),
             samples=self._samples(tested),
         )
-        result._direction = self.direction
-        return result
+        return result.with_files({Direction.FILE: self.direction.to_bytes()})
 
     def _samples(self, strength: float) -> list[Sample]:
         prompts, rows = self.asked.prompts, self.rows[: self.asked["samples"]]

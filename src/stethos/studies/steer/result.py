@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import PrivateAttr
-
 from stethos.reports.blocks import Block
 from stethos.reports.result import Record, Result
 from stethos.stats.estimate import Estimate
@@ -32,6 +30,8 @@ class Sample(Record):
 
 
 class SteerResult(Result):
+    SAVES = ("direction.safetensors",)
+
     study: Literal["steer"] = "steer"
     label: str
     response: str  # what is measured, as a phrase
@@ -47,15 +47,10 @@ class SteerResult(Result):
     separation: Estimate | None  # the direction's held-out AUROC; none for numbers or no labels
     doses: list[Dose]
     samples: list[Sample]
-    _direction: Any = PrivateAttr(None)
 
     @property
     def direction(self) -> Any:
-        """A result that was read back has none: give its folder instead."""
-        return self._direction
-
-    def attachments(self) -> dict[str, bytes]:
-        return {self.direction.FILE: self.direction.to_bytes()} if self.direction else {}
+        return self._fitted("direction")
 
     def title(self) -> str:
         return f"Steering {self.provenance.model} along “{self.label}”"
