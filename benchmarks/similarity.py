@@ -14,7 +14,7 @@ from timing import race, timed, use_the_best_blas
 import stethos
 from stethos.methods.similarity.kernels import centred_kernel, unit
 from stethos.methods.similarity.layers import as_layers
-from stethos.methods.similarity.null import best_pair_test, shuffled_maps
+from stethos.methods.similarity.null import best_pair_test
 
 LAYERS, WIDTH = 13, 768
 
@@ -42,7 +42,7 @@ def the_map(rows=2000):
     )
 
 
-def the_null(rows=500, permutations=39):
+def the_null(rows=500, permutations=199):
     from calibrated_similarity import calibrate_layers
 
     xs, ys = states(rows)
@@ -88,10 +88,8 @@ def the_null(rows=500, permutations=39):
         with_kernels_kept,
         lambda: ours(permutations),
         agreement,
-        rounds=2,
+        rounds=3,
     )
-    seconds, _ = timed(lambda: shuffled_maps(left, right, [np.arange(rows)[::-1].copy()] * 200))
-    print(f"Null, {rows} rows, 200 shuffles: {seconds:.2f} s")
 
 
 def memory(rows=20_000):

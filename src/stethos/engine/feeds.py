@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from stethos.data.ragged import Integers, Ragged, ranges
 from stethos.engine.encoding import Encoded
 from stethos.engine.model import Model
+from stethos.engine.readouts import is_classifier, predicts_tokens
 from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
 from stethos.engine.taps import Tap, evaluating, read_taps
@@ -31,12 +32,9 @@ class Outputs:
 
 def predicts(model: Model) -> Predicts | None:
     """None for a model with no head, or with one that needs more than a text."""
-    network = model.borrowed
-    network = getattr(network, "_orig_mod", network)
-    network = network.get_base_model() if hasattr(network, "get_base_model") else network
-    if type(network).__name__.endswith("ForSequenceClassification"):
+    if is_classifier(model):
         return "class" if model.config.num_labels > 1 else None
-    return "token" if model.causal and network.get_output_embeddings() is not None else None
+    return "token" if model.causal and predicts_tokens(model) else None
 
 
 def divergence(first: Tensor, second: Tensor) -> Tensor:

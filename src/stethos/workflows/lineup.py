@@ -54,11 +54,6 @@ class Lineup:
         return cls(sources, names, examples, options, group)
 
 
-def check_seed(seed: int) -> None:
-    if not 0 <= seed < 2**63:
-        raise InputError("--seed must be from 0 to 2**63.")
-
-
 def _check_same_rows(origins: Sequence[Any]) -> None:
     """Rows are paired by their place, so each capture must be of the same texts or table."""
 

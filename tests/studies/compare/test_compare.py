@@ -215,3 +215,12 @@ def test_the_first_token_of_gpt2_gives_no_confident_score():
         found = stethos.capture(model, texts, pool="all", start_token=start_token, layers=[2, 5])
         result = stethos.compare(found.layer(2), found.layer(5), **QUICK)
         assert (result.cka.value > 0.99) == (result.verdict.code == "fragile") == (not start_token)
+
+
+def test_labels_of_words_pair_and_probe_by_word():
+    words = [text.split() for text in TEXTS]
+    data = {"tokens": words, "tags": [[len(word) > 3 for word in row] for row in words]}
+    result = stethos.compare(tiny.model(), tiny.model("bert"), data, label="tags", **QUICK)
+    assert (result.unit, result.rows) == ("word", sum(map(len, words)))
+    assert min(best.value for best in result.probes.best) > 0.7
+    assert stethos.compare(tiny.model(), tiny.model("bert"), data, **QUICK).unit == "text"

@@ -2,9 +2,11 @@ import copy
 import json
 
 import numpy as np
+import peft
 import pytest
 import tiny
 import torch
+import transformers
 from safetensors.torch import load_model
 from torch import nn
 
@@ -130,3 +132,27 @@ def test_a_picture_is_read_from_an_image(tmp_path):
 def test_bad_input(task, settings, message):
     with pytest.raises(InputError, match=message):
         stethos.reshape(**{"model": task[0], "data": task[1], "target": "low"} | settings)
+
+
+def test_a_text_classifier_with_an_adapter_takes_its_classes_by_name(tmp_path):
+    config = tiny.network(id2label={0: "bad", 1: "good"}).config
+    adapter = peft.LoraConfig(target_modules=["c_attn"], fan_in_fan_out=True)
+    network = peft.get_peft_model(transformers.GPT2ForSequenceClassification(config), adapter)
+    network.config.label2id = {"bad": 0, "good": 1}
+    data = {"text": TEXTS, "label": [["bad", "Good"][len(text) % 2] for text in TEXTS]}
+    model = stethos.load(network, tokenizer=tiny.tokenizer())
+    result = stethos.reshape(model, data, target="low", steps=2, out=tmp_path)
+    assert result.truth == "labels"
+    assert type(stethos.load(tmp_path).network) is transformers.GPT2ForSequenceClassification
+
+
+def test_a_convolutional_network_keeps_its_batch_statistics():
+    torch.manual_seed(0)
+    sizes = {"embedding_size": 4, "hidden_sizes": [4, 6], "depths": [1, 1], "layer_type": "basic"}
+    network = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
+    images = torch.randn(60, 3, 16, 16)
+    result = stethos.reshape(
+        network, images, target="low", steps=10, tolerance=0.9, blocks="stages"
+    )
+    assert result.step == 10
+    assert all(map(torch.equal, network.buffers(), result.model.buffers()))

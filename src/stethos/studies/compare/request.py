@@ -10,7 +10,7 @@ from stethos.data import names
 from stethos.errors import InputError
 from stethos.notices import notify
 from stethos.workflows.labelled import Labelled, label_examples
-from stethos.workflows.lineup import Lineup, check_seed
+from stethos.workflows.lineup import Lineup
 from stethos.workflows.study import settings_of
 from stethos.workflows.task import Task
 
@@ -29,7 +29,6 @@ class Request:
     @classmethod
     def checked(cls, study: Callable[..., Any], given: dict[str, Any]) -> Self:
         options, tokens = given["options"], given["tokens"]
-        check_seed(given["seed"])
         if tokens and options["pool"] not in (None, tokens):
             raise InputError("--tokens and --pool both say which tokens to read. Give one.")
         if given["sample"] < 20:

@@ -35,6 +35,7 @@ def run(lineup: Lineup, settings: dict[str, Any]) -> FingerprintResult:
         replace(side, layers={n: rest[side.layers[n]] for n in side.judged})
         for side in paired.sides
     )
+    suspect = replace(suspect, name=suspect.name + " (the suspect)" * (suspect.name == base.name))
     groups = paired.groups[kept]
     match, score, cells = _match(suspect, base, shares, groups)
     references = [

@@ -29,7 +29,7 @@ def reshape_blocks(result: "ReshapeResult") -> Iterator[Block]:
             "Distance to the target, before": result.distance_before,
             "After": result.distance_after,
             "Correlation with the target": result.correlation,
-            f"{metric}, change in points": _points(rows[0].change),
+            f"{metric}, change in points": 100 * rows[0].change.value,
         }
     )
     yield Paragraph(
@@ -56,6 +56,11 @@ def reshape_blocks(result: "ReshapeResult") -> Iterator[Block]:
     ):
         plot = map_plot(cells, [result.layers] * 2, [result.name] * 2, measure)
         yield Chart(name, name.capitalize(), plot, reading)
+    half = len(result.layers) // 2
+    if result.correlation is not None and result.target[0][1] is None:
+        cells, sides = [row[half:] for row in result.after[:half]], result.layers
+        plot = map_plot(cells, [sides[:half], sides[half:]], [result.name] * 2, measure)
+        yield Chart("picture", "The picture", plot, "The top right corner of the map above.")
     plot = curves(
         [point.step for point in result.history],
         [

@@ -14,7 +14,7 @@ from stethos.errors import InputError
 from stethos.stats.measures import Array
 from stethos.studies.reshape.targets import read_target
 from stethos.workflows.labelled import row_groups
-from stethos.workflows.lineup import Lineup, check_seed
+from stethos.workflows.lineup import Lineup
 from stethos.workflows.sources import are_activations
 from stethos.workflows.study import settings_of
 
@@ -45,7 +45,6 @@ class Request:
 
     @classmethod
     def checked(cls, study: Callable[..., Any], given: dict[str, Any]) -> Self:
-        check_seed(given["seed"])
         other, rate = given["other"], given["learning_rate"]
         if (given["target"] is None) == (other is None):
             raise InputError("Give one of --target, such as low or heart, and --other.")

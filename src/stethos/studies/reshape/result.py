@@ -1,6 +1,8 @@
 """The result of `reshape`."""
 
 from collections.abc import Iterator
+from contextlib import redirect_stderr
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal
@@ -78,7 +80,7 @@ class ReshapeResult(Result):
             return {}
         from safetensors.torch import save_model
 
-        with TemporaryDirectory() as folder:
+        with TemporaryDirectory() as folder, redirect_stderr(StringIO()):  # hides a progress bar
             if hasattr(model, "tokenizer"):
                 model.borrowed.save_pretrained(folder)
                 model.tokenizer.save_pretrained(folder)
