@@ -16,7 +16,7 @@ from stethos.engine.readouts import is_classifier, predicts_tokens
 from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
 from stethos.engine.taps import Tap, evaluating, read_taps
-from stethos.engine.tensors import _pool, _taps
+from stethos.engine.tensors import network_taps, pool_states
 from stethos.errors import InputError
 
 Predicts = Literal["token", "class"]
@@ -157,7 +157,9 @@ class TensorFeed:
 
     def taps(self, site: str) -> list[Tap]:
         with evaluating(self.network):
-            return _taps(self.network, lambda: self.network(self._batch([0])), site, self.blocks)
+            return network_taps(
+                self.network, lambda: self.network(self._batch([0])), site, self.blocks
+            )
 
     def corrupted(self, random: np.random.Generator) -> dict[str, Self]:
         inputs = self.inputs
@@ -180,7 +182,9 @@ class TensorFeed:
             logits = nn.functional.pad(logits, (1, 0))
         elif (logits >= 0).all() and ((logits.sum(1) - 1).abs() < 1e-4).all():
             logits = logits.clamp(min=1e-30).log()  # the network ends in a softmax
-        return Outputs(logits, rows, None, [_pool(found.float(), self.pool) for found in states])
+        return Outputs(
+            logits, rows, None, [pool_states(found.float(), self.pool) for found in states]
+        )
 
     def _batch(self, rows: Any) -> Tensor:
         weight = next(self.network.parameters(), torch.empty(0))

@@ -42,7 +42,9 @@ def capture_tensors(
             if len(states) != stop - start:
                 raise InputError(f"Layer {taps[index].layer} does not have the batch first.")
             sizes.append(states[0].numel())
-            found[index] = _pool(states.float(), pool).clone()  # the next module may work in place
+            found[index] = pool_states(
+                states.float(), pool
+            ).clone()  # the next module may work in place
             if not (finite := found[index].sum(1).isfinite()).all():
                 row = where(start + int((~finite).nonzero()[0]))
                 raise InputError(f"The state of {row} is not finite at layer {taps[index].layer}.")
@@ -52,7 +54,7 @@ def capture_tensors(
 
     sizes: list[int] = []
     with evaluating(network), progress("Reading the network", len(inputs), "row") as bar:
-        taps = select(_taps(network, partial(forward, 0, 1), site, blocks), layers)
+        taps = select(network_taps(network, partial(forward, 0, 1), site, blocks), layers)
         states = States(len(inputs), [found.shape[1] for found in pooled(0, 1)])
         step = max(1, _VALUES_IN_A_BATCH * (1 if weight.is_cpu else 32) // max(sizes))
         for start in range(0, len(inputs), step):
@@ -62,7 +64,7 @@ def capture_tensors(
     return [tap.layer for tap in taps], states
 
 
-def _taps(
+def network_taps(
     network: nn.Module, forward: Callable[[], Any], site: str, blocks: str | None
 ) -> list[Tap]:
     if site != "block":
@@ -94,7 +96,7 @@ def _blocks(network: nn.Module) -> list[nn.Module]:
     return listed or [network]
 
 
-def _pool(states: Tensor, pool: str) -> Tensor:
+def pool_states(states: Tensor, pool: str) -> Tensor:
     """Over an image's positions ([rows, channels, ...]) or over tokens ([rows, tokens, width])."""
     if states.ndim <= 2 or pool == "all":
         return states.reshape(len(states), -1)

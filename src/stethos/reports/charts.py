@@ -62,6 +62,7 @@ def curves(
     levels: Mapping[str, Value] | None = None,
     marks: Mapping[str, float] | None = None,
     log_x: bool = False,
+    from_zero: bool = False,
 ) -> Plot:
     """Curves over layers, or any other x, with named horizontal `levels` and vertical `marks`.
 
@@ -93,7 +94,7 @@ def curves(
     x["axis"] = {"grid": False, "labelOverlap": True, "labelSeparation": 6, "labelFlush": False}
     if log_x or len(xs) <= 16:
         x["axis"] |= {"values": list(xs), "format": ",~r"}
-    y = _quantity("value", y_title, nice=False, padding=12)
+    y = _quantity("value", y_title, nice=False, padding=12, zero=from_zero)
     y["axis"] = {"tickCount": 6}
     legend = _legend(names, symbolType="stroke", symbolStrokeWidth=2.5, symbolSize=500)
     guide = legend if len(names) > 1 else None
@@ -129,8 +130,12 @@ def heat_map(
     column_title: str,
     value_title: str,
     diverging: tuple[float, float] | None = None,
+    limits: tuple[float, float] | None = None,
 ) -> Plot:
-    """A matrix in colour. With `diverging`, that range is shown in two hues that meet halfway."""
+    """A matrix in colour, over the range of its values or else over `limits`.
+
+    With `diverging`, that range is shown in two hues that meet halfway.
+    """
     data = [
         {
             "row": i,
@@ -150,7 +155,9 @@ def heat_map(
     x["axis"]["labelAngle"] = {"expr": f"room * 0.7 > {needed} ? 0 : 320"}
     x["axis"]["labelAlign"] = {"expr": f"room * 0.7 > {needed} ? 'center' : 'right'"}
     place = {"x": x, "y": _position("row", row_title, len(rows))}
-    scale: Spec = {"scheme": "viridis"}
+    scale: Spec = {"scheme": "viridis"} | (
+        {"domain": list(limits), "clamp": True} if limits else {}
+    )
     if diverging:
         scale = {"range": ["#b34d00", "#f7f7f7", "#005a8f"], "interpolate": "lab", "clamp": True}
         scale["domain"] = [diverging[0], sum(diverging) / 2, diverging[1]]

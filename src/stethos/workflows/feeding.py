@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from stethos.engine.encoding import encode
 from stethos.engine.feeds import Feed, TensorFeed, TextFeed, predicts
 from stethos.engine.model import Model
 from stethos.workflows.examples import Examples
 from stethos.workflows.options import ReadOptions
+from stethos.workflows.reading import encode_prompts
 
 
 def feed_for(model: Any, examples: Examples, options: ReadOptions, positions: int) -> Feed | None:
@@ -18,12 +18,5 @@ def feed_for(model: Any, examples: Examples, options: ReadOptions, positions: in
         return TensorFeed(model, inputs, options["pool"] or "mean", options["blocks"])
     if not (isinstance(model, Model) and examples.prompts and predicts(model)):
         return None
-    encoded = encode(
-        model,
-        examples.prompts,
-        pool=options["pool"] or "all",
-        start_token=options["start_token"],
-        truncate=options["truncate"],
-        max_tokens=options["max_tokens"],
-    )
+    encoded = encode_prompts(model, examples, options | {"pool": options["pool"] or "all"})
     return TextFeed(model, encoded, positions)

@@ -22,14 +22,12 @@ def map_plot(
 ) -> Plot:
     """Always coloured from 0 to 1, so that maps can be compared by eye."""
     rows, columns = ([str(number) for number in side] for side in layers)
-    plot = heat_map(
+    return heat_map(
         cells,
         rows=rows,
         columns=columns,
         row_title=f"Layer of {names[0]}",
         column_title=f"Layer of {names[1]}",
         value_title=measure,
+        limits=(0, 1),
     )
-    if colour := plot.spec["layer"][0]["encoding"].get("color"):
-        colour["scale"] |= {"domain": [0, 1], "clamp": True}
-    return plot

@@ -171,9 +171,8 @@ def _profile(result: "CompareResult") -> Iterator[Block]:
             y_title="Similarity",
             levels={"Biased CKA's limit": response.limit},
             log_x=response.change != "rotation",
+            from_zero=True,  # or rounding would make a flat line look steep
         )
-        for part in plot.spec["layer"]:  # from 0, or rounding would make a flat line look steep
-            part["encoding"].get("y", {}).get("scale", {}).update(zero=True)
         layer = result.profile and result.profile.layer
         reading = f"Layer {layer} of {result.names[0]} against a changed copy. {reading}"
         yield Chart(f"profile-{response.change}", f"Sensitivity: {title}", plot, reading)
