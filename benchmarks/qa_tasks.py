@@ -99,7 +99,28 @@ def efficientqa(folder):
     return answers, examples, {"answer": "answer", "label": "label"}
 
 
+def halueval(folder):
+    """A right and a made-up answer for each question, with the passage that settles it."""
+    rows, shown = _drawn(folder, "halueval_qa_500.jsonl", 30)
+    answers = [
+        {"question": row["question"], "context": row["knowledge"], "answer": row[kind], "label": n}
+        for row in rows
+        for n, kind in enumerate(("right_answer", "hallucinated_answer"))
+    ]
+    examples = [{"question": row["question"], "answer": row["right_answer"]} for row in shown]
+    return answers, examples, {"answer": "answer", "label": "label", "context": "context"}
+
+
 TASKS = {
     task.__name__: task
-    for task in (provinces, capitals, capitals_as_spelled, books, authors, films, efficientqa)
+    for task in (
+        provinces,
+        capitals,
+        capitals_as_spelled,
+        books,
+        authors,
+        films,
+        efficientqa,
+        halueval,
+    )
 }

@@ -61,6 +61,19 @@ def test_every_architecture_writes_what_its_own_forward_pass_gives(architecture)
             assert sample.logprobs == pytest.approx(expected, abs=2e-3)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "bloom", "t5"])
+def test_a_gpu_draws_what_the_cpu_draws(architecture):
+    models = (stethos.load(tiny.model(architecture), device=d) for d in ("cpu", "cuda"))
+    cpu, cuda = (generate(model, temperature=[0, 0.7, 1.0]) for model in models)
+    assert [[s.tokens for s in row] for row in cuda] == [[s.tokens for s in row] for row in cpu]
+    half = stethos.load(tiny.model(architecture), device="cuda", dtype="bfloat16")
+    firsts = [row[0].tokens[:1] for row in generate(half, temperature=[0, 1.0])]
+    assert (
+        np.mean([first == row[0].tokens[:1] for first, row in zip(firsts, cpu, strict=True)]) > 0.6
+    )
+
+
 def test_a_model_whose_cache_cannot_fork_starts_each_step_afresh(monkeypatch):
     expected = generate(tiny.model("bloom"), samples=2, temperature=1)
     monkeypatch.setattr("transformers.DynamicCache.reorder_cache", lambda *_: None)

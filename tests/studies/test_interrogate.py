@@ -103,6 +103,14 @@ def test_an_example_that_is_also_scored_is_never_shown(server):
         run(server, examples=ROWS)
 
 
+@pytest.mark.parametrize(("grader", "shown"), [("any", "Ann"), ("all", "Ann, 1999")])
+def test_examples_may_have_the_datas_own_gold_column(server, grader, shown):
+    examples = [{"question": "Who made it?", "gold": ["Ann", 1999]}]
+    assert run(server, ROWS[:1], examples=examples, grader=grader).examples == [
+        ("Who made it?", shown)
+    ]
+
+
 def test_an_ensemble_pools_its_reconstructions(server):
     with serving(lambda *_: "Who made nothing?") as other:
         options = {"backward": [server.name, other.name], "reconstructions": 2}

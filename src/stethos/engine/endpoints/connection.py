@@ -108,7 +108,8 @@ class Connection:
     def _explained(self, error: Exception) -> Exception:
         """Until a server has answered once, what would fail every request is bad input."""
         status = getattr(error, "status_code", None)
-        said = str(getattr(error, "body", None) or error)
+        body = getattr(error, "body", None) or error
+        said = str(body.get("message", body) if isinstance(body, dict) else body)
         # Servers quote the key that they reject.
         said = printable(said.replace(self._key, "[key]") if self._key else said)[:400]
         if status in (401, 403):

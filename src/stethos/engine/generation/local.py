@@ -160,7 +160,13 @@ class LocalWriter:
         kept = getattr(text, "num_key_value_heads", None) or heads
         size = getattr(text, "head_dim", None) or stack.width // heads
         per_token = 2 * len(stack.blocks) * kept * size * like.element_size()
-        budget = torch.cuda.mem_get_info(like.device)[0] // 3 if like.is_cuda else _CPU_BYTES
+        budget = _free_bytes(like.device) // 3 if like.is_cuda else _CPU_BYTES
         logits = 12 * self.model.vocabulary
         costs = (own + np.array([row.room for row in rows])) * per_token + logits
         return (rows[run] for run in runs(costs.clip(min=budget // _MOST_ROWS), budget))
+
+
+def _free_bytes(device: torch.device) -> int:
+    """What torch holds in reserve is free too."""
+    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + spare

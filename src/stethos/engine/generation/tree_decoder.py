@@ -1,6 +1,5 @@
 """Decoding on the prefix tree: a step adds nodes whose ancestors' keys and values are kept."""
 
-import inspect
 from dataclasses import replace
 from typing import Any
 
@@ -48,10 +47,9 @@ class _KeptAttention(TreeAttention):
 
 
 class TreeDecoder:
-    def __init__(self, stack: Stack, network: nn.Module) -> None:
+    def __init__(self, stack: Stack, network: Any) -> None:
         self._stack, self._network = stack, network
         self._attention = _KeptAttention(stack.network)
-        self._selects = "logits_to_keep" in inspect.signature(network.forward).parameters
         self._first: list[int] = []  # the prompt whose nodes are in the first slots
         self._paths = np.empty((0, 0), dtype=np.int64)  # each branch's slots, padded with -1
 
@@ -73,7 +71,7 @@ class TreeDecoder:
             wanted = np.flatnonzero(np.isin(nodes, lasts))
             logits += self._forward(tiles, tree.tokens[nodes], tree.depths[nodes], wanted)
         self._paths = np.column_stack([tree.ancestors(lasts), lasts])
-        return torch.cat(logits)[self._tensor(np.argsort(np.argsort(lasts)))]
+        return torch.cat(logits)[np.argsort(np.argsort(lasts))]
 
     def step(self, parents: Integers, tokens: Integers) -> Tensor:
         new = np.arange(len(tokens))
@@ -107,17 +105,18 @@ class TreeDecoder:
         self, tiles: Tiles, tokens: Integers, depths: Integers, wanted: Integers
     ) -> list[Tensor]:
         """Add these nodes, and give the logits of those wanted, if any are."""
-        ids, index = self._tensor(tokens[None]), self._tensor(wanted)
+        ids = self._tensor(tokens[None])
         inputs = {"position_ids": self._tensor(depths[None]), "use_cache": False}
-        self._attention.call = 0
+        self._attention.call, logits = 0, []
         with self._attention.over(tiles):
-            if not len(wanted):
-                self._stack.forward(ids, **inputs)
-                logits = []
-            elif self._selects:
-                logits = [self._network(input_ids=ids, logits_to_keep=index, **inputs).logits[0]]
+            if len(wanted):
+                head = self._network.get_output_embeddings()
+                with head.register_forward_pre_hook(lambda _, states: states[0][:, wanted]):
+                    found = self._network(input_ids=ids, **inputs).logits[0]
+                # A model may use its head's weights without calling it.
+                logits.append(found if len(found) == len(wanted) else found[wanted])
             else:
-                logits = [self._network(input_ids=ids, **inputs).logits[0, index]]
+                self._stack.forward(ids, **inputs)
         self._attention.filled += len(tokens)
         return logits
 

@@ -63,7 +63,7 @@ class Interrogator:
         if endpoint_of(options["entailer"]):
             raise InputError("The entailer runs locally. Give an endpoint as --judge instead.")
         examples, pairs, folder = given["examples"], given["paraphrases"], given["calibration"]
-        self._examples = [] if examples is None else tables.solved_pairs(examples, None, None)
+        self._examples = [] if examples is None else tables.solved_pairs(examples)
         self._paraphrases = None if pairs is None else tables.paraphrase_pairs(pairs)
         self.calibration = folder and read_calibration(folder)
         self._writers: dict[Any, Writer] = {}

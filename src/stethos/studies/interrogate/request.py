@@ -57,7 +57,7 @@ class Request:
         if method["examples"] is None and table.source == "example:provinces":
             method["examples"] = "example:provinces-solved"
         if method["examples"] is not None:
-            solved = found["question"], gold or found["answer"]
+            solved = found["question"], gold or found["answer"], given["grader"]
             method["examples"] = tables.solved_pairs(method["examples"], *solved)
         cases = _cases(table, found)
         groups = numbered(fold(case.question) for case in cases)

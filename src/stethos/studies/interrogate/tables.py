@@ -84,7 +84,9 @@ def yes_or_no(table: Table, name: str, positive: str | None) -> Array:
         ) from None
 
 
-def solved_pairs(data: Any, question: str | None, answer: str | None) -> list[tuple[str, str]]:
+def solved_pairs(
+    data: Any, question: str | None = None, answer: str | None = None, grader: str = "any"
+) -> list[tuple[str, str]]:
     """Examples may have the data's own columns, the usual names, or just two columns."""
     if isinstance(data, list | tuple) and all(isinstance(row, tuple | list) for row in data):
         data = [dict(zip(("question", "answer"), row, strict=False)) for row in data]
@@ -99,8 +101,9 @@ def solved_pairs(data: Any, question: str | None, answer: str | None) -> list[tu
     if not (asked and said):
         raise InputError(f"The examples in {table.source} need the columns question and answer.")
     answers = texts(table, said, "answer")
-    if said != found_column(table, "answer", None):  # gold answers: show the first
-        answers = [items[0] for items in gold_answers(table, said) if items]
+    if said != found_column(table, "answer", None):  # gold answers: show what the grader wants
+        wanted = slice(1 if grader == "any" else None)
+        answers = [", ".join(items[wanted]) for items in gold_answers(table, said)]
     return list(zip(texts(table, asked, "question"), answers, strict=True))
 
 
