@@ -24,19 +24,9 @@ class Borrowed:
 
 def borrowed(source: Any, whole: bool, model: Identity, data: Labelled) -> Borrowed:
     """With `whole` the direction itself is taken, and else only its place."""
-    result = _result_beside(source)
-    same_rows = result.get("provenance", {}).get("data_hash") == data.examples.table.digest()
-    if not whole and result.get("study") == "probe":
-        if result["provenance"]["fingerprint"] != model.fingerprint:
-            raise InputError(
-                "That probe was of another model. Run it on this one, or use --layers."
-            )
-        layer, site = result["best_layer"], result["provenance"]["settings"].get("site", "block")
-        vector = None
-    else:
-        direction = Direction.load(source)
-        direction.check(model.fingerprint, model.name)
-        layer, site, vector = direction.layer, direction.site, direction.vector
+    direction = Direction.load(source)
+    direction.check(model.fingerprint, model.name)
+    same_rows = _data_hash(source) == data.examples.table.digest()
     if whole and same_rows:
         raise InputError(
             "That direction was fitted on these rows, so none is left to set a threshold on. "
@@ -48,12 +38,14 @@ def borrowed(source: Any, whole: bool, model: Identity, data: Labelled) -> Borro
         else "The layer was chosen on these rows, held-out ones too, so the figures may be a "
         "little hopeful."
     )
-    return Borrowed(layer, site, vector if whole else None, [note] if whole or same_rows else [])
+    vector, notes = direction.vector if whole else None, [note] if whole or same_rows else []
+    return Borrowed(direction.layer, direction.site, vector, notes)
 
 
-def _result_beside(source: Any) -> dict[str, Any]:
+def _data_hash(source: Any) -> str | None:
+    """Of the study that saved the direction, where its result is at hand."""
     if not isinstance(source, str | os.PathLike):
-        return source.to_dict() if hasattr(source, "provenance") else {}
+        return source.provenance.data_hash if hasattr(source, "provenance") else None
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (pathlib raises on "~name")
-    folder = path.parent if path.is_file() else path
-    return read_result(folder) if (folder / RESULT).is_file() else {}
+    result = (path.parent if path.is_file() else path) / RESULT
+    return read_result(result)["provenance"].get("data_hash") if result.is_file() else None

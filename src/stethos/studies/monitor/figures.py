@@ -19,9 +19,9 @@ def fit_blocks(result: "FitResult") -> Iterator[Block]:
     yield KeyFigures(
         {
             "Recall": result.recall,
-            "False-alarm rate": result.fpr,
+            "False alarms": result.fpr,
             "AUROC": result.auroc,
-            "Calibration error": result.calibration_error,
+            "Miscalibration": result.calibration_error,
             "Layer": result.layer,
             "Threshold": result.threshold,
         }
@@ -42,6 +42,7 @@ def fit_blocks(result: "FitResult") -> Iterator[Block]:
         f"Of {result.rows:,} rows, {result.held_out_positives:,} positives (“{result.positive}”) "
         f"and {result.held_out_negatives:,} independent negatives had no part in the fit, and give "
         f"these figures. {aim} for {unit}."
+        + (" Intervals are two-sided, so one may pass the one-sided bound." if goal.max_fpr else "")
     )
     yield from _per_thousand(result)
     yield from _charts(result)
@@ -93,7 +94,7 @@ def _charts(result: "FitResult") -> Iterator[Block]:
         log_x=True,
     )
     yield Chart("recall", "Recall at other thresholds", plot, "What more false alarms would buy.")
-    predicted = [round(found.predicted, 2) for found in bins]
+    predicted = [found.predicted for found in bins]
     plot = curves(
         predicted,
         [
@@ -103,7 +104,12 @@ def _charts(result: "FitResult") -> Iterator[Block]:
         x_title="Predicted probability",
         y_title="Share that is positive",
     )
-    reading = "On held-out rows, at their own base rate. Probabilities were fitted without them."
+    # The bins lie anywhere, so they make poor ticks.
+    plot.spec["layer"][0]["encoding"]["x"]["axis"] = {"grid": False, "tickCount": 6}
+    reading = (
+        "Held-out rows in bins of equal size, at their own base rate. The probabilities were "
+        "fitted without them. Miscalibration is the mean gap between the lines."
+    )
     yield Chart("calibration", "Calibration", plot, reading)
     if len(layers) > 1:
         plot = curves(

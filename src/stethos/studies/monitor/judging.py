@@ -14,7 +14,8 @@ from stethos.studies.monitor.holdout import is_positive, one_negative_a_group
 from stethos.studies.monitor.result import Bin, Outlook, Tradeoff
 from stethos.workflows.labelled import Labelled
 
-_BINS = 10
+_MOST_BINS = 10
+_ROWS_IN_A_BIN = 20
 _BASE_RATES = (0.001, 0.01, 0.1)
 _RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
 
@@ -64,7 +65,8 @@ class Judge:
 
     def reliability(self, scores: Array, calibration: Calibration) -> list[Bin]:
         chances = calibration.probabilities(scores, self.positive.mean())
-        bins = np.minimum(chances * _BINS, _BINS - 1).astype(int)
+        count = np.clip(len(scores) // _ROWS_IN_A_BIN, 2, _MOST_BINS)
+        bins = np.quantile(chances, np.arange(1, count) / count).searchsorted(chances)
         return [
             Bin(
                 predicted=chances[rows].mean(),

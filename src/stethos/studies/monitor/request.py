@@ -11,10 +11,9 @@ import numpy as np
 from stethos.data.labels import Labels
 from stethos.errors import InputError
 from stethos.notices import notify
-from stethos.reports.folder import check_folder
 from stethos.studies.monitor.holdout import held_out, is_positive
 from stethos.studies.monitor.inputs import check_form, framed, present
-from stethos.studies.monitor.spec import SPEC, TENSORS, Goal, Lesson, Spec
+from stethos.studies.monitor.spec import Goal, Lesson, Spec, folder_of
 from stethos.workflows.examples import Examples, examples_for, read_data
 from stethos.workflows.labelled import Labelled, label_examples
 from stethos.workflows.options import ReadOptions
@@ -57,8 +56,6 @@ class Request:
         held_out(data, goal.max_fpr, given["seed"])
         if options["out"] is None:
             notify("Without --out, the monitor is not saved.")
-        else:
-            check_folder(options["out"], files=[SPEC, TENSORS])
         lesson = Lesson(
             label=data.label,
             group=data.group,
@@ -132,13 +129,9 @@ def _framed_rows(spec: Spec, data: Any, model: Any, text: str | None, options: A
     return examples
 
 
-def _check_elsewhere(dir: Path, options: Any, *files: str) -> None:
-    if options["out"] is not None:
-        check_folder(options["out"], files=files)
-        if Path(options["out"]).expanduser().resolve() == dir.expanduser().resolve():
-            raise InputError(
-                f"--out would replace the monitor's own report in {dir}. Name another."
-            )
+def _check_elsewhere(dir: Path, options: Any) -> None:
+    if options["out"] and folder_of(options["out"]).resolve() == folder_of(dir).resolve():
+        raise InputError(f"--out would replace the monitor's own report in {dir}. Name another.")
 
 
 def rows_to_score(dir: Path, data: Any, model: Any, text: str | None, options: Any) -> Examples:
@@ -157,7 +150,7 @@ def rows_to_verify(
     group: str | None,
     options: Any,
 ) -> Labelled:
-    _check_elsewhere(dir, options, SPEC, TENSORS)
+    _check_elsewhere(dir, options)
     spec = Spec.read(dir)
     examples, lesson = _framed_rows(spec, data, model, text, options), spec.lesson
     if lesson.group and not (group or present(examples.table, lesson.group)):

@@ -1,7 +1,7 @@
 """The results of `monitor fit`, `score` and `verify`.
 
-Each has attachments, so none is taken from the cache: which model a monitor's folder stands for can
-change while the command stays the same.
+Each has attachments that are not among its `files`, so none is taken from the cache: the model that
+a monitor's folder stands for can change while the command stays the same.
 """
 
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from stethos.reports.blocks import Block
 from stethos.reports.result import Record, Result
 from stethos.stats.estimate import Estimate
 from stethos.studies.monitor import figures
-from stethos.studies.monitor.spec import Goal
+from stethos.studies.monitor.spec import SPEC, TENSORS, Goal
 from stethos.studies.monitor.traces import Scored, Trace, page
 
 if TYPE_CHECKING:
@@ -57,6 +57,8 @@ class LayerChoice(Record):
 
 
 class _WithMonitor(Result):
+    SAVES = (SPEC, TENSORS)
+
     _monitor: Any = PrivateAttr(None)
 
     @property
@@ -114,6 +116,8 @@ class Highest(Scored):
 
 
 class ScoreResult(Result):
+    SAVES = ("scores.csv", "tokens.html")
+
     study: Literal["monitor score"] = "monitor score"
     monitor: str  # its folder
     label: str

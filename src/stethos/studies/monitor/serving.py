@@ -64,6 +64,9 @@ def run(
             "pip install fastapi uvicorn."
         )
     Spec.read(dir)
+    # Every batch has a new shape, and oneDNN would keep most of a gigabyte of kernels for them.
+    for capacity in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(capacity, "64")
     with _bound(host, port) as listener:
         import uvicorn
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from monitor import planted
 from safetensors.torch import load_file
+from studies.monitor import planted
 
 import stethos
 from stethos import InputError
@@ -187,9 +187,10 @@ def test_a_direction_gives_the_score_or_only_the_layer(model, fitted, tmp_path):
         planted.fit(tiny.model("llama", seed=1), direction=path, layers=None)
     probed = stethos.probe(model, planted.rows(), layers=[3], cache=False)
     assert planted.fit(model, layer_of=probed, layers=None).layer == 3
-    (tmp_path / "result.json").write_text(probed.as_json())
-    with pytest.raises(InputError, match="fitted on these rows"):
-        planted.fit(model, direction=tmp_path, layers=None)
+    for source in (probed, probed.save(tmp_path / "probe")):
+        with pytest.raises(InputError, match="fitted on these rows"):
+            planted.fit(model, direction=source, layers=None)
+    assert planted.fit(model, planted.rows(seed=7), direction=probed, layers=None).auroc.low > 0.7
 
 
 @pytest.mark.parametrize(
@@ -239,6 +240,7 @@ def test_the_commands_from_fit_to_a_changed_model(tmp_path, capsys):
     assert command(*again, "--json")["rows"] == before
     assert "own report" in command("score", out, data, "--out", out, status=2)
 
+    assert "flagged in" in command("score", out, data)  # which must not be remembered
     tiny.saved(name, seed=1)
     assert "has other weights" in command("score", out, data, status=2)
     assert "broken" in command("verify", out, name, data, "--no-refit")

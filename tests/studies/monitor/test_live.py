@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
-from monitor import planted
+from studies.monitor import planted
 
 import stethos
 from stethos import InputError
@@ -197,3 +197,18 @@ def test_an_adapter_and_an_edit_are_seen_from_another_thread():
         expected = monitor.replay(monitor.prompts("Hi")["input_ids"][0], reply).scores
     assert watched.generations[0].traces[0].scores == pytest.approx(expected, abs=2e-3)
     assert expected != pytest.approx(offline(monitor, "Hi", reply), abs=2e-3)
+
+
+@pytest.mark.hub
+def test_a_real_chat_model_is_watched_through_its_own_template():
+    model = stethos.load("HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu")
+    monitor = planted.fit(model, planted.chats(70), live=True, max_fpr=0.2).monitor
+    inputs = model.tokenizer.apply_chat_template(
+        [{"role": "user", "content": "Hi"}], add_generation_prompt=True, return_tensors="pt"
+    )
+    with watch(monitor) as watched:
+        model.network.generate(**inputs, max_new_tokens=3)
+        with pytest.raises(InputError, match="does not begin"):
+            model.network.generate(**model.tokenizer("Hi there", return_tensors="pt"))
+    (found,) = watched.generations
+    assert found.traces[0].scores == pytest.approx(offline(monitor, "Hi", found.tokens), abs=2e-3)

@@ -1,4 +1,5 @@
 import json
+import os
 import socket
 import threading
 import time
@@ -8,7 +9,7 @@ from http.client import HTTPConnection
 
 import pytest
 import tiny
-from monitor import planted
+from studies.monitor import planted
 
 import stethos
 from stethos import InputError
@@ -26,7 +27,7 @@ def fitted():
 @pytest.fixture
 def served(fitted, tmp_path, monkeypatch):
     """Runs `serve` on a free loopback port, and gives a function that makes one request."""
-    monkeypatch.delenv("STETHOS_TOKEN", raising=False)
+    monkeypatch.setattr(os, "environ", {**os.environ, "STETHOS_TOKEN": ""})  # `serve` adds to it
     started, run = [], uvicorn.Server.run
 
     def noting(server, sockets):
