@@ -99,6 +99,14 @@ def test_a_constant_layer_is_marked_and_the_rest_goes_on(tmp_path):
     assert stethos.load_result(tmp_path) == result == mapped(states, table)
 
 
+def test_a_highest_layer_that_is_no_peak_is_pointed_out():
+    states, table, directions = planted()
+    states[:, -1] += 9 * table["label"][:, None] * directions[-1]
+    result = mapped(states, table)
+    assert result.zone.peak == LOCK - 1
+    assert "highest at layer 10" in result.notes[0]
+
+
 def test_a_few_huge_states_are_flagged():
     states, table, _ = planted()
     assert "Beware" not in mapped(states, table).verdict.text

@@ -12,7 +12,7 @@ from stethos.studies.geometry.mapping import Mapping
 from stethos.studies.geometry.request import Request
 from stethos.studies.geometry.result import Ablation, ConceptMap
 from stethos.studies.geometry.surface import surface_cues
-from stethos.studies.geometry.verdict import noise_notes, outlier_notes, verdict
+from stethos.studies.geometry.verdict import edge_notes, noise_notes, outlier_notes, verdict
 from stethos.workflows.interventions import held_out
 from stethos.workflows.reading import provenance_of, read
 
@@ -43,6 +43,8 @@ def run(request: Request, model: Any) -> ConceptMap:
         found = _cautioned(found, "one component swamps the states, as the notes explain")
     if present and (confounds := " and ".join(cue.name for cue in cues if cue.confound)):
         found = _cautioned(found, f"the classes also differ in {confounds}")
+    if present:
+        notes += edge_notes(mapping)
     if found.code == "unsettled":
         notes += noise_notes(mapping, request["threshold"])
     if undefined := np.array(mapping.layers)[~mapping.trace.defined].tolist():

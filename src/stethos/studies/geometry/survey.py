@@ -27,7 +27,8 @@ from stethos.workflows.study import announce_columns, settings_of
 MOST_CONCEPTS = 200
 FEWEST_MODELS = 6  # with fewer, the signed-rank test cannot reach 0.05
 _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx")
-_ROUTINE = ("Undefined layers", "Sampling noise", "Surface confound")  # notes left to each map
+# Notes that are left to each map's own report.
+_ROUTINE = ("Undefined layers", "Sampling noise", "Separation is highest", "Surface confound")
 
 
 def is_survey(given: dict[str, Any]) -> bool:

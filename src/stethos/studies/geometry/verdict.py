@@ -25,9 +25,9 @@ def verdict(mapping: Mapping, threshold: float, *, model: str, label: str) -> Ve
             "direction for noise.",
         )
     peak, handoff = mapping.layers[zone.peak], mapping.layers[zone.handoff]
-    velocity = trace.real.velocity[0, zone.handoff]
+    separation, velocity = trace.real.separation[0], trace.real.velocity[0, zone.handoff]
     found = (
-        f"Separation peaks at layer {peak} ({trace.real.separation[0, zone.peak]:.2f}, against "
+        f"Its main zone peaks at layer {peak} (separation {separation[zone.peak]:.2f}, against "
         f"{trace.shuffled.separation[:, zone.peak].mean():.2f} for shuffled labels)"
     )
     if zone.settled:
@@ -42,6 +42,17 @@ def verdict(mapping: Mapping, threshold: float, *, model: str, label: str) -> Ve
         f"turning after that: layer {handoff} stands in for the handoff, with an angular velocity "
         f"of {velocity:.3f} where settling takes under {threshold:g}.",
     )
+
+
+def edge_notes(mapping: Mapping) -> list[str]:
+    separation = mapping.trace.real.separation[0]
+    highest = mapping.first + int(separation[mapping.first :].argmax())
+    if any(zone.peak == highest for zone in mapping.zones):
+        return []
+    return [
+        f"Separation is highest at layer {mapping.layers[highest]} ({separation[highest]:.2f}), "
+        "which is no zone's peak: a peak needs lower layers on both sides."
+    ]
 
 
 def outlier_notes(mapping: Mapping) -> list[str]:
