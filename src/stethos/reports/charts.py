@@ -61,12 +61,14 @@ def curves(
     y_title: str,
     levels: Mapping[str, Value] | None = None,
     marks: Mapping[str, float] | None = None,
+    spans: Sequence[tuple[int, int]] = (),
     log_x: bool = False,
     from_zero: bool = False,
 ) -> Plot:
     """Curves over layers, or any other x, with named horizontal `levels` and vertical `marks`.
 
-    An x at which no curve has a value is marked as undefined.
+    `spans` are ranges of layers, shaded in turn. An x at which no curve has a value is marked as
+    undefined.
     """
     known_levels = {name: level for name, level in (levels or {}).items() if level is not None}
     names = [line.name for line in lines] + list(known_levels)
@@ -87,6 +89,10 @@ def curves(
     ]
     gaps = [{"x": x} for i, x in enumerate(xs) if all(line.values[i] is None for line in lines)]
     flags = [{"x": x, "name": one_line(name)} for name, x in (marks or {}).items()]
+    shades = [
+        {"x": max(start - 0.5, min(xs)), "end": min(end + 0.5, max(xs)), "colour": COLOURS[k % 2]}
+        for k, (start, end) in enumerate(spans)
+    ]
 
     x = _quantity("x", x_title, nice=False, padding=14)
     if log_x:
@@ -105,6 +111,7 @@ def curves(
     gap_width = {"expr": f"min(16, width / {len(xs)})"}
     top: Spec = {"y": {"value": 0}}
     layers = [
+        _layer(shades, "rect", {"x": x, "x2": {"field": "end"}} | fill, opacity=0.07),
         _layer(gaps, "rule", {"x": x}, color=FAINT, strokeWidth=gap_width),
         _layer(gaps, "text", {"x": x, **top}, text="undefined", angle=270, align="right", dx=-6),
         _layer(flags, "rule", {"x": x}, color="#b6bec7"),
@@ -232,6 +239,56 @@ def scatter(
         }
     slider = Slider(slider_title, list(frames), list(frames).index(start))
     return Plot(_spec([dots], height=380, names=_labels(names), step=slider.start), slider)
+
+
+def route(points: Sequence[tuple[int, float, float]], *, named: Mapping[int, str]) -> Plot:
+    """Points of (layer, x, y) joined in order, on axes of one scale. The `named` stand out."""
+    data = [
+        {"x": x, "y": y, "layer": layer, "tip": f"Layer {layer}"}
+        | {"name": f"{layer} {named[layer]}" if layer in named else str(layer)}
+        for layer, x, y in points
+    ]
+    reach = 1.25 * max(0.05, *(abs(value) for _, *place in points for value in place))
+    place = {
+        axis: _quantity(axis, title, domain=[-reach, reach], nice=False)
+        | {"axis": {"tickCount": 5}}
+        for axis, title in (("x", "First component"), ("y", "Second component"))
+    }
+    colour = {"color": _quantity("layer", "Layer", scheme="viridis") | {"legend": None}}
+    every = 1 + len(points) // 17
+    lettered = [p for k, p in enumerate(data) if k % every == 0 or p["layer"] in named]
+    beside = {"dx": 12, "dy": -6, "align": "left", "color": INK}
+    ringed = [point for point in data if point["layer"] in named]
+    layers = [
+        _layer(data, "line", place | {"order": {"field": "layer"}}, color="#b6bec7"),
+        _layer(data, "circle", place | colour, size=80, opacity=1),
+        _layer(ringed, "point", place, size=260, color=INK, strokeWidth=1.25),
+        _layer(lettered, "text", place | {"text": {"field": "name"}}, **beside),
+    ]
+    return Plot(_spec(layers, height=380))
+
+
+def intervals(
+    rows: Mapping[str, Estimate], *, title: str, muted: Sequence[str], levels: Mapping[str, float]
+) -> Plot:
+    """An estimate on each line. The first stands out, and those that are `muted` are grey."""
+    data: list[Spec] = [
+        {"row": row, **_bounds(value), "tip": _tip("", name, value)}
+        | {"colour": COLOURS[5] if row == 0 else GREY if name in muted else COLOURS[0]}
+        for row, (name, value) in enumerate(rows.items())
+    ]
+    rules = [{"value": value, "name": one_line(name)} for name, value in levels.items()]
+    x = _quantity("value", title, nice=False, padding=30) | {"axis": {"tickCount": 6}}
+    y = _position("row", "", len(rows))
+    y["axis"]["labelLimit"] = {"expr": "room / 2.2"}
+    look = {"y": y, "color": {"field": "colour", "scale": None}}
+    layers = [
+        _layer(rules, "rule", {"x": x}, color=GREY, strokeDash=[4, 3]),
+        _layer(rules, "text", {"x": x, "y": {"value": 0}, "text": {"field": "name"}}, dy=-7),
+        _layer(data, "rule", look | {"x": x | {"field": "low"}, "x2": {"field": "high"}}, size=2),
+        _layer(data, "circle", look | {"x": x}, size=90, opacity=1),
+    ]
+    return Plot(_spec(layers, height=30 * len(rows), row_names=_labels(rows)))
 
 
 def _spec(layers: Sequence[Spec], *, height: int, **parameters: Any) -> Spec:

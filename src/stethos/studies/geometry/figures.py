@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stethos.reports.blocks import Block, Chart, KeyFigures, Paragraph, Plot, Table, written_p
-from stethos.reports.charts import Curve, curves, heat_map
-from stethos.studies.geometry.plots import intervals, route, shaded
+from stethos.reports.charts import Curve, curves, heat_map, intervals, route
 
 if TYPE_CHECKING:
     from stethos.studies.geometry.result import Ablation, ConceptMap
@@ -97,15 +96,17 @@ def _advice(ablation: "Ablation") -> str:
 def _curves(result: "ConceptMap") -> Iterator[Block]:
     rows = [row for row in result.layers if row.layer >= result.zones[0].start]
     marks = {f"{z.handoff}" if z.settled else f"({z.handoff})": z.handoff for z in result.zones}
+    spans = [(zone.start, zone.end) for zone in result.zones]
 
-    def plot(title: str, lines: dict[str, str], **levels: Any) -> Plot:
+    def plot(title: str, lines: dict[str, str], levels: dict[str, float] | None = None) -> Plot:
         drawn = [
             Curve(name, [getattr(row, key) for row in rows], control=key.endswith("_null"))
             for name, key in lines.items()
         ]
         layers = [row.layer for row in rows]
-        plain = curves(layers, drawn, x_title="Layer", y_title=title, marks=marks, **levels)
-        return shaded(plain, [(zone.start, zone.end) for zone in result.zones])
+        return curves(
+            layers, drawn, x_title="Layer", y_title=title, levels=levels, marks=marks, spans=spans
+        )
 
     def with_controls(key: str) -> dict[str, str]:
         return {
@@ -126,9 +127,7 @@ def _curves(result: "ConceptMap") -> Iterator[Block]:
     yield Chart(
         "velocity",
         "Angular velocity",
-        plot(
-            "1 − |cosine| with the layer before", with_controls("angular_velocity"), levels=levels
-        ),
+        plot("1 − |cosine| with the layer before", with_controls("angular_velocity"), levels),
         "Shuffled labels turn too. If half of the groups turn faster than all, part of the turning "
         "is sampling noise.",
     )
@@ -186,7 +185,7 @@ def _rotation(result: "ConceptMap") -> Iterator[Block]:
     yield Chart(
         "path",
         "The direction's path",
-        route(result.path, named),
+        route(result.path, named=named),
         f"Unit directions in the plane that holds {result.path_share:.0%} of their variance. "
         "Where the direction settles, the points bunch.",
     )

@@ -3,22 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from stethos.reports.result import Record
 from stethos.studies.geometry.request import Request
 from stethos.studies.geometry.result import ConceptMap
 from stethos.workflows.memo import recalled
-
-
-class _Kept(Record):
-    """A map's files are made from its numbers, so the cache needs nothing beside them."""
-
-    map: ConceptMap
-
-    def attachments(self) -> dict[str, bytes]:
-        return {}
-
-    def as_json(self) -> str:
-        return f'{{"map": {self.map.as_json()}}}'
 
 
 def opened_model(request: Request) -> Any:
@@ -30,13 +17,13 @@ def opened_model(request: Request) -> Any:
 def kept(request: Request, opening: Callable[[], Any] | None = None) -> ConceptMap:
     """`opening` gives the model, where several maps share one."""
 
-    def mapped(**_: Any) -> _Kept:
+    def mapped(**_: Any) -> ConceptMap:
         from stethos.studies.geometry.procedure import run
 
-        return _Kept(map=run(request, opening() if opening else opened_model(request)))
+        return run(request, opening() if opening else opened_model(request))
 
     table = request.data.examples.table
     arguments = request.given | request["options"] | {"options": None}
     if request.data.examples.inputs is None:  # a table is known by its content, even in memory
         arguments["data"] = [f"from {table.source}", table.digest(), *request.data.notes]
-    return recalled(mapped, _Kept, arguments).map
+    return recalled(mapped, ConceptMap, arguments)

@@ -17,6 +17,7 @@ from stethos.methods.geometry.zones import Zone, zones
 from stethos.stats.measures import Array
 from stethos.stats.separation import band, family_p_values
 from stethos.store.activations import Activations
+from stethos.store.directions import Direction
 from stethos.studies.geometry import result
 from stethos.studies.geometry.request import Request
 
@@ -132,10 +133,21 @@ class Mapping:
                 zip(np.array(self.layers)[known].tolist(), *points.T.tolist(), strict=True)
             ),
             "path_share": share,
-            "probes": {
-                "direction": self._probe(main.handoff, main.probe),
-                "peak-direction": self._probe(main.peak, main.peak),
-            },
+        }
+
+    def files(self, **about: Any) -> dict[str, bytes]:
+        """The main zone's settled probe and its peak's direction. `about` says whose they are."""
+
+        def saved(at: int, source: int) -> bytes:
+            vector, centre = map(torch.tensor, (self.trace.gaps[source], self.trace.centres[at]))
+            return Direction(
+                layer=self.layers[at], vector=vector, centre=centre, **about
+            ).to_bytes()
+
+        main = self.main
+        return {
+            Direction.FILE: saved(main.handoff, main.probe),
+            f"peak-{Direction.FILE}": saved(main.peak, main.peak),
         }
 
     def _layers(self) -> Iterable[result.Layer]:
@@ -175,7 +187,3 @@ class Mapping:
             entry_exit_cosine_null=band(self.trace.shuffled.cosine(zone.start, zone.end)),
             p_value=self.p_value(zone),
         )
-
-    def _probe(self, at: int, source: int) -> result.Probe:
-        gap, centre = self.trace.gaps[source].tolist(), self.trace.centres[at].tolist()
-        return result.Probe(layer=self.layers[at], vector=gap, centre=centre)

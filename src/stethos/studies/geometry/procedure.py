@@ -56,6 +56,10 @@ def run(request: Request, model: Any) -> ConceptMap:
             ablation, in_sample = _ablations(request, model, activations, mapping, ablated)
         except _CannotAblateError as reason:
             notes.append(f"Nothing was ablated: {reason}.")
+    site = origin.settings["site"] if origin else "block"
+    files = mapping.files(
+        model=provenance.model, fingerprint=provenance.fingerprint, site=site, label=request.name
+    )
     return ConceptMap(
         verdict=found,
         notes=notes,
@@ -63,7 +67,7 @@ def run(request: Request, model: Any) -> ConceptMap:
         label=request.name,
         classes=list(data.labels.classes),
         rows=len(data),
-        site=origin.settings["site"] if origin else "block",
+        site=site,
         attention=_attention(model.config.get_text_config()) if tokenizer else None,
         rule=request["rule"],
         threshold=request["threshold"],
@@ -71,7 +75,7 @@ def run(request: Request, model: Any) -> ConceptMap:
         ablation=ablation,
         in_sample=in_sample,
         **mapping.fields(),
-    )
+    ).with_files(files)
 
 
 def _cautioned(found: Verdict, caution: str) -> Verdict:

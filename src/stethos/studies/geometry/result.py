@@ -91,14 +91,10 @@ class Ablation(Record):
     clean_task: Estimate | None = None
 
 
-class Probe(Record):
-    layer: int
-    vector: list[float]  # the difference of the classes' means
-    centre: list[float]
-
-
 class GeometryResult(Result):
     """Either of the two below. A saved result is read back as the one that it was."""
+
+    SAVES = ("direction.safetensors", "peak-direction.safetensors")
 
     study: Literal["geometry"] = "geometry"
 
@@ -131,7 +127,6 @@ class ConceptMap(GeometryResult):
     cues: list[Cue]
     ablation: Ablation | None  # scored on held-out groups
     in_sample: Ablation | None  # fitted and scored on all the rows, as the paper did
-    probes: dict[Literal["direction", "peak-direction"], Probe]
 
     @property
     def zone(self) -> Zone:
@@ -140,31 +135,11 @@ class ConceptMap(GeometryResult):
     @property
     def direction(self) -> Any:
         """The settled probe of the main zone, at its handoff."""
-        return self._direction(self.probes["direction"])
+        return self._fitted("direction")
 
     @property
     def peak_direction(self) -> Any:
-        return self._direction(self.probes["peak-direction"])
-
-    def _direction(self, probe: Probe) -> Any:
-        import torch
-
-        from stethos.store.directions import Direction
-
-        return Direction(
-            model=self.provenance.model,
-            fingerprint=self.provenance.fingerprint,
-            site=self.site,
-            label=self.label,
-            layer=probe.layer,
-            vector=torch.tensor(probe.vector),
-            centre=torch.tensor(probe.centre),
-        )
-
-    def attachments(self) -> dict[str, bytes]:
-        return {
-            f"{name}.safetensors": self._direction(p).to_bytes() for name, p in self.probes.items()
-        }
+        return self._fitted("peak-direction")
 
     def title(self) -> str:
         return f"The geometry of “{self.label}” in {self.provenance.model}"
