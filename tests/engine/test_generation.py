@@ -101,6 +101,15 @@ def test_batching_does_not_change_what_is_drawn(architecture, monkeypatch):
     assert together == tokens(prompts)
 
 
+def test_the_kernels_for_small_steps_give_the_same_function(monkeypatch):
+    model = tiny.model(hidden_size=512, initializer_range=0.05)  # wide enough for oneDNN
+    found = generate(model, temperature=1)
+    monkeypatch.setenv("STETHOS_ONEDNN", "0")
+    for (fast,), (plain,) in zip(found, generate(model, temperature=1), strict=True):
+        assert fast.tokens == plain.tokens
+        assert fast.logprobs == pytest.approx(plain.logprobs, abs=1e-3)
+
+
 def test_a_repeated_prompt_gets_further_samples():
     model = tiny.model()
     twice = generate(model, ["Hi", "Hi"], temperature=1)

@@ -27,25 +27,25 @@ def _tanh_gelu(x: Tensor) -> Tensor:
     return gate.mul_(x).sigmoid_().mul_(x)
 
 
-def _weight(module: nn.Module) -> Tensor | None:
+def _weight(module: nn.Module, steps: bool) -> Tensor | None:
     """A plain linear layer's weight, as [outputs, inputs], if oneDNN is to multiply it."""
     if type(module) not in (nn.Linear, Conv1D) or type(module.weight) is not nn.Parameter:
         return None
     weight = module.weight if type(module) is nn.Linear else module.weight.T
-    return weight if product.uses_onednn(weight) else None
+    return weight if product.uses_onednn(weight, few_rows=steps) else None
 
 
 @contextmanager
-def fast_kernels(blocks: nn.Module, tokens: int) -> Iterator[None]:
+def fast_kernels(blocks: nn.Module, tokens: int, *, steps: bool = False) -> Iterator[None]:
     """Use the faster kernels within these blocks, for a job of about so many tokens."""
     # A module with a forward of its own belongs to someone else, such as accelerate's offloading.
     modules = [module for module in blocks.modules() if "forward" not in vars(module)]
-    weights = {module: weight for module in modules if (weight := _weight(module)) is not None}
+    weights = {m: weight for m in modules if (weight := _weight(m, steps)) is not None}
     size = sum(weight.nbytes for weight in weights.values())
     if tokens >= _FEWEST_TOKENS_TO_PACK and size <= _MOST_PACKED_BYTES:
-        weights = {module: product.pack(weight, 512) for module, weight in weights.items()}
+        weights |= {m: product.pack(w, 512) for m, w in weights.items() if product.uses_onednn(w)}
     forwards: dict[nn.Module, Callable[[Tensor], Tensor]] = {
-        module: partial(product.linear, weight=weight, bias=module.bias)  # type: ignore[arg-type]
+        module: partial(product.linear, weight=weight, bias=module.bias, steps=steps)  # type: ignore[arg-type]
         for module, weight in weights.items()
     }
     forwards |= {module: _tanh_gelu for module in modules if type(module) in _TANH_GELUS}

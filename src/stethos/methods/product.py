@@ -1,7 +1,8 @@
 """The fastest exact float32 matrix product that this machine has.
 
 torch multiplies through MKL, which leaves half of an AMD processor's AVX-512 rate unused. oneDNN,
-which ships inside torch, does not. Its entry points are private, so they appear only here.
+which ships inside torch, does not. On an Intel processor it wins only on a few rows, as in a step
+of generation. Its entry points are private, so they appear only here.
 """
 
 import os
@@ -10,6 +11,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+
+_FEW_ROWS = range(3, 49)
 
 
 @cache
@@ -23,18 +26,18 @@ def _onednn_is_right() -> bool:
 
 
 @cache
-def _onednn_is_faster() -> bool:
+def _onednn_is_faster(few_rows: bool) -> bool:
     # Decided by processor and not by a race, so that two runs round alike.
     name = str(torch.cpu.get_capabilities().get("cpu_name", ""))
-    return "AMD" in name and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return (few_rows or "AMD" in name) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def uses_onednn(tensor: Tensor) -> bool:
+def uses_onednn(tensor: Tensor, *, few_rows: bool = False) -> bool:
     """Whether products with this tensor go through oneDNN. STETHOS_ONEDNN=0 or 1 decides it."""
     if not (tensor.is_cpu and tensor.dtype == torch.float32) or tensor.is_sparse_csr:
         return False
     choice = os.environ.get("STETHOS_ONEDNN")
-    return (choice == "1" if choice else _onednn_is_faster()) and _onednn_is_right()
+    return (choice == "1" if choice else _onednn_is_faster(few_rows)) and _onednn_is_right()
 
 
 def pack(weight: Tensor, rows: int) -> Tensor:
@@ -46,11 +49,15 @@ def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x @ weight.T + bias, without gradients. The weight may be packed."""
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, *, steps: bool = False) -> Tensor:
+    """x @ weight.T + bias, without gradients. The weight may be packed.
+
+    `steps` says that it is one of many small steps through the same weights.
+    """
     # oneDNN compiles a kernel for each new shape, which a small product does not repay.
     large = x.numel() * len(weight) >= 1 << 21
-    if weight.is_mkldnn or (large and uses_onednn(x)):
+    few_rows = steps and x.shape[:-1].numel() in _FEW_ROWS
+    if weight.is_mkldnn or (large and uses_onednn(x, few_rows=few_rows)):
         dense = weight.is_mkldnn or weight.is_contiguous() or weight.T.is_contiguous()
         return _onednn(x, weight if dense else weight.contiguous(), bias)
     return torch.nn.functional.linear(x, weight, bias)

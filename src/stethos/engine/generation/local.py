@@ -89,7 +89,7 @@ class LocalWriter:
         tokens = sum(min(row.room, 16) for row in rows)
         with (
             evaluating(self._network),
-            fast_kernels(self._network, tokens),
+            fast_kernels(self._network, tokens, steps=True),
             progress(description, len(rows), "sample") as bar,
         ):
             for decoder, wave in self._waves(stack, rows):
