@@ -13,11 +13,11 @@ MOODS = [" good", " bad"]  # they decide nothing
 FILLERS = [" city", " film", " food", " very", " of", " in", " Paris", " Rome", " Italy", " France"]
 
 
-def rows(count, seed=0):
+def rows(count, seed=0, fillers=FILLERS):
     random, found = np.random.default_rng(seed), []
     for _ in range(count):
         noun, mood = str(random.choice(list(NOUNS))), str(random.choice(MOODS))
-        first, second, third = random.choice(FILLERS, 3)
+        first, second, third = random.choice(fillers, 3)
         other = noun[:-1] if noun.endswith("s") else noun + "s"
         found.append(
             {

@@ -26,3 +26,12 @@ def cache_folder(tmp_path_factory, monkeypatch, _report_script):
         (folder / "scripts" / script.name).hardlink_to(script)
     monkeypatch.setenv("STETHOS_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(scope="session")
+def jobs(tmp_path_factory, _report_script):
+    from jobs import Jobs
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STETHOS_CACHE", str(_report_script.parent))
+        return Jobs(tmp_path_factory.mktemp("jobs"))
