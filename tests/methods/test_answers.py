@@ -5,8 +5,9 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from stethos.methods.answers import agreement, parts, semantic_entropy
-from stethos.methods.calibration import best_threshold, cross_validated
+from stethos.methods.calibration import cross_validated
 from stethos.methods.graders import is_right
+from stethos.stats.thresholds import best_threshold
 
 CAST = ["Ann Lee", "Bo Chan", "Cy Diaz", "Di Eng", "Ed Fox"]
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from stethos.stats.measures import Array, fold_rows
+from stethos.stats.thresholds import best_threshold
 
 _STRENGTHS = (0.03, 0.3, 3.0, 300.0)  # scikit-learn's C
 _HEAD_START = 5.0  # the first signal is stretched by this, and so is penalised less
@@ -63,14 +64,6 @@ def _held_out(
         else:
             found[rows] = labels[rest].mean() if rest.any() else 0.5
     return found
-
-
-def best_threshold(scores: Array, positive: Array) -> float:
-    """Where `scores >= threshold` has the best balanced accuracy: midway between two scores."""
-    levels, places = np.unique(scores, return_inverse=True)
-    gains = np.where(positive, -1 / max(positive.sum(), 1), 1 / max((~positive).sum(), 1))
-    below = int(np.cumsum(np.bincount(places, gains))[: max(len(levels) - 1, 1)].argmax())
-    return float(levels[below : below + 2].mean())
 
 
 def held_out_decisions(scores: Array, positive: Array, folds: Array) -> Array:

@@ -1,9 +1,9 @@
-"""Whether cross-validated scores say anything about the labels."""
+"""Whether a finding is more than chance, allowing for the choices that led to it."""
 
 import numpy as np
-from scipy.special import stdtr
+from scipy.special import stdtr, stdtrit
 
-from stethos.stats.measures import Array, by_group, fold_rows, share_below
+from stethos.stats.measures import Array, Measure, by_group, fold_rows, share_below
 
 
 def held_out_p_value(scores: Array, targets: Array, groups: Array, folds: Array) -> float:
@@ -28,3 +28,9 @@ def held_out_p_value(scores: Array, targets: Array, groups: Array, folds: Array)
         return 1.0
     freedom = len(np.unique(groups)) - 1
     return float(2 * stdtr(freedom, -total / np.sqrt(2 * variance)))
+
+
+def lower_bound(measure: Measure, tests: int) -> float:
+    """The low end of a 95% interval that is widened for so many tests (Bonferroni)."""
+    freedom = max(len(measure.influence) - 1, 1)
+    return measure.value - float(stdtrit(freedom, 1 - 0.025 / tests)) * measure.variance**0.5

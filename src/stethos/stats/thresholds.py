@@ -48,10 +48,20 @@ def rate_at_rank(alarms: int, negatives: int) -> Estimate:
 
 def cheapest_threshold(scores: Array, positive: Array, false_alarm: float, miss: float) -> float:
     """The least `false_alarm` x false-alarm rate + `miss` x miss rate, midway between scores."""
-    distinct = np.unique(scores).astype(np.float64)
-    cuts = np.concatenate([distinct[:1] - 1, (distinct[1:] + distinct[:-1]) / 2, distinct[-1:] + 1])
-    quiet, missed = (
-        np.sort(side).searchsorted(cuts) / len(side)
-        for side in (scores[~positive], scores[positive])
-    )
-    return float(cuts[np.argmin(false_alarm * (1 - quiet) + miss * missed)])
+    cuts, costs = _costs(scores, positive, false_alarm, miss)
+    return float(cuts[costs.argmin()])
+
+
+def best_threshold(scores: Array, positive: Array) -> float:
+    """The best balanced accuracy, among thresholds that have a score on each side."""
+    cuts, costs = _costs(scores, positive, 1, 1)
+    return float(cuts[1:-1][costs[1:-1].argmin()] if len(cuts) > 2 else scores[0])
+
+
+def _costs(scores: Array, positive: Array, false_alarm: float, miss: float) -> tuple[Array, Array]:
+    """Cuts below, between and above the scores, and what each costs more than the lowest."""
+    levels, places = np.unique(scores.astype(np.float64), return_inverse=True)
+    cuts = np.concatenate([levels[:1] - 1, (levels[1:] + levels[:-1]) / 2, levels[-1:] + 1])
+    ones, zeros = max(positive.sum(), 1), max((~positive).sum(), 1)
+    steps = np.bincount(places, np.where(positive, miss / ones, -false_alarm / zeros))
+    return cuts, np.append(0, steps.cumsum())

@@ -19,8 +19,8 @@ from stethos.methods.erasers.leace import leace
 from stethos.methods.erasers.nullspace import inlp, nullspace
 from stethos.notices import progress
 from stethos.stats import measures
-from stethos.stats.bounds import lower_bound
 from stethos.stats.estimate import Estimate
+from stethos.stats.significance import lower_bound
 from stethos.store.directions import FittedEraser
 from stethos.studies.erase.probes import FreshProbes
 from stethos.studies.erase.request import Request

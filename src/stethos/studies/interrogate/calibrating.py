@@ -8,10 +8,11 @@ from pydantic import ValidationError
 from scipy.special import logit
 
 from stethos.errors import InputError
-from stethos.methods.calibration import Combination, best_threshold, cross_validated
+from stethos.methods.calibration import Combination, cross_validated
 from stethos.reports.folder import read_result
 from stethos.reports.result import Record
 from stethos.stats.measures import Array
+from stethos.stats.thresholds import best_threshold
 from stethos.studies.interrogate.records import Answer
 from stethos.studies.interrogate.risk import transformed
 

@@ -15,7 +15,7 @@ from stethos.engine.endpoints.address import endpoint_of
 from stethos.engine.generation import open_writer
 from stethos.engine.generation.contract import Writer
 from stethos.errors import InputError
-from stethos.methods.calibration import best_threshold
+from stethos.stats.thresholds import best_threshold
 from stethos.studies.interrogate import evidence, judging, signals, tables
 from stethos.studies.interrogate.calibrating import calibrated, read_calibration
 from stethos.studies.interrogate.evidence import Case

@@ -13,9 +13,9 @@ from stethos.engine.encoding import Encoded
 from stethos.errors import InputError
 from stethos.reports.result import Verdict
 from stethos.stats import measures
-from stethos.stats.bounds import lower_bound
 from stethos.stats.estimate import Estimate
 from stethos.stats.measures import Array, Measure
+from stethos.stats.significance import lower_bound
 from stethos.store.states import States
 from stethos.studies.patch.alignment import Alignment
 from stethos.studies.patch.request import Request
