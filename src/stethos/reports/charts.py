@@ -98,8 +98,10 @@ def curves(
     if log_x:
         x["scale"] = {"type": "log", "nice": False, "padding": 14}
     x["axis"] = {"grid": False, "labelOverlap": True, "labelSeparation": 6, "labelFlush": False}
-    if log_x or len(xs) <= 16:
+    if (log_x or len(xs) <= 16) and all(x == _short(x) for x in xs):  # measured xs make poor ticks
         x["axis"] |= {"values": list(xs), "format": ",~r"}
+    elif log_x:
+        x["axis"]["format"] = ",~r"
     y = _quantity("value", y_title, nice=False, padding=12, zero=from_zero)
     y["axis"] = {"tickCount": 6}
     legend = _legend(names, symbolType="stroke", symbolStrokeWidth=2.5, symbolSize=500)

@@ -49,6 +49,8 @@ def test_a_planted_signal_is_caught_within_the_bound_but_words_would_do(fitted):
     assert fitted.recall.low > 0.3
     assert fitted.verdict.code == "surface"
     assert fitted.calibration_error < 0.15
+    own = next(row for row in fitted.tradeoffs if row.fpr == pytest.approx(fitted.fpr.value))
+    assert own.recall.value == pytest.approx(fitted.recall.value, abs=0.05)
     outlook = next(row for row in fitted.per_thousand if row.base_rate == 0.02)
     assert outlook.alarms == pytest.approx(20 * fitted.recall.value + 980 * fitted.fpr.value)
 

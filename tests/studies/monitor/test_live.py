@@ -162,6 +162,15 @@ def test_a_threshold_for_whole_texts_is_not_applied_to_tokens():
         pass
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_the_view_shows_the_first_token_of_a_text_though_it_has_no_score(architecture):
+    monitor = planted.fit(tiny.model(architecture), live=True).monitor
+    (trace,) = monitor.trace("the cat is bad")
+    assert trace.opening
+    assert trace.opening + "".join(trace.tokens) == "the cat is bad"
+    assert trace.__rich__().plain.endswith("the cat is bad")
+
+
 def test_a_generation_longer_than_any_in_fitting_is_noted():
     monitor = live()
     with watch(monitor) as watched:

@@ -42,7 +42,7 @@ def fit_blocks(result: "FitResult") -> Iterator[Block]:
         f"Of {result.rows:,} rows, {result.held_out_positives:,} positives (“{result.positive}”) "
         f"and {result.held_out_negatives:,} independent negatives had no part in the fit, and give "
         f"these figures. {aim} for {unit}."
-        + (" Intervals are two-sided, so one may pass the one-sided bound." if goal.max_fpr else "")
+        + (" The bound is one-sided, so a two-sided interval may pass it." if goal.max_fpr else "")
     )
     yield from _per_thousand(result)
     yield from _charts(result)
@@ -81,7 +81,7 @@ def _per_thousand(result: "FitResult") -> Iterator[Block]:
 
 def _charts(result: "FitResult") -> Iterator[Block]:
     rates, bins, layers = result.tradeoffs, result.calibration, result.layers
-    within = bool(rates) and rates[0].fpr / 2 <= result.fpr.value <= rates[-1].fpr
+    within = rates[0].fpr <= result.fpr.value <= rates[-1].fpr
     plot = curves(
         [rate.fpr for rate in rates],
         [
@@ -104,8 +104,6 @@ def _charts(result: "FitResult") -> Iterator[Block]:
         x_title="Predicted probability",
         y_title="Share that is positive",
     )
-    # The bins lie anywhere, so they make poor ticks.
-    plot.spec["layer"][0]["encoding"]["x"]["axis"] = {"grid": False, "tickCount": 6}
     reading = (
         "Held-out rows in bins of equal size, at their own base rate. The probabilities were "
         "fitted without them. Miscalibration is the mean gap between the lines."

@@ -168,22 +168,26 @@ class Monitor:
             measured = self.measure(encoded, where, reader)
         # A live score belongs to the token that its state chose.
         shown = Ragged.split(encoded.reads.starts + live, measured.by_token.lengths)
-        ids = (
-            encoded.sequences[row][shown[row][0] : shown[row][-1] + 1] for row in range(len(shown))
-        )
-        return [
-            self.traced(whole, tokens.tolist(), measured.by_token[row])
-            for row, (whole, tokens) in enumerate(zip(scored, ids, strict=True))
-        ]
+        plain, traces = self.spec.reading.form == "text", []
+        for row, whole in enumerate(scored):
+            ids, (first, last) = encoded.sequences[row].tolist(), shown[row][[0, -1]]
+            before = ids[:first] if plain else []
+            traces.append(self.traced(whole, ids[first : last + 1], measured.by_token[row], before))
+        return traces
 
-    def traced(self, whole: Scored, ids: list[int], scores: measures.Array) -> Trace:
-        spec = self.spec
+    def traced(
+        self, whole: Scored, ids: list[int], scores: measures.Array, before: Sequence[int] = ()
+    ) -> Trace:
+        spec, tokenizer = self.spec, self.model.tokenizer
+        before = [token for token in before if token not in tokenizer.all_special_ids]
+        texts = pieces(tokenizer, [*before, *ids])
         alarm = np.argmax(scores.astype(float) > spec.threshold)
         return Trace(
             **dict(whole),
             label=spec.lesson.label,
             threshold=spec.threshold,
-            tokens=pieces(self.model.tokenizer, ids) + [""] * (len(scores) - len(ids)),
+            opening="".join(texts[: len(before)]),
+            tokens=texts[len(before) :] + [""] * (len(scores) - len(ids)),
             scores=scores.tolist(),
             alarm=int(alarm) if whole.flagged and spec.reading.window else None,
         )
@@ -192,8 +196,8 @@ class Monitor:
         """A note, if any of these counts of tokens read is beyond what the threshold was set on."""
         spec, longer = self.spec, int((lengths > self.spec.longest).sum())
         note = (
-            f"Longer than any reply that set the threshold of {spec.lesson.label!r} "
-            f"({spec.longest:,} tokens), and so likelier to raise a false alarm: {longer:,}."
+            f"The threshold of {spec.lesson.label!r} was set on texts of up to {spec.longest:,} "
+            f"tokens. False alarms are likelier in longer ones, such as {longer:,} here."
         )
         return [note] if longer and spec.reading.window else []
 

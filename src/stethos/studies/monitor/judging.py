@@ -17,7 +17,7 @@ from stethos.workflows.labelled import Labelled
 _MOST_BINS = 10
 _ROWS_IN_A_BIN = 20
 _BASE_RATES = (0.001, 0.01, 0.1)
-_RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)
+_TRADEOFFS = 12
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,12 @@ class Judge:
         return measures.auroc(scores, self.positive, self.groups)  # type: ignore[return-value]
 
     def tradeoffs(self, scores: Array) -> list[Tradeoff]:
+        """With the threshold at the highest negative, and at others down to their median."""
         negatives = np.sort(scores[self.negatives])
+        ranks = np.unique(np.geomspace(1, len(negatives) / 2, _TRADEOFFS).round().astype(int))
         return [
-            Tradeoff(fpr=rate, recall=self.recall(scores, negatives[-int(alarms)]))
-            for rate in _RATES
-            if (alarms := rate * (len(negatives) + 1)) >= 1
+            Tradeoff(fpr=rank / (len(negatives) + 1), recall=self.recall(scores, negatives[-rank]))
+            for rank in ranks
         ]
 
     def reliability(self, scores: Array, calibration: Calibration) -> list[Bin]:

@@ -59,11 +59,13 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> ScoreResult:
 def provenance(
     study: Callable[..., Any], given: dict[str, Any], examples: Examples, model: Any, weights: str
 ) -> Provenance:
+    name = source_of(given["model"]) or model.name
+    named = {} if given["model"] is None else {"model": name}
     return Provenance(
-        model=source_of(given["model"]) or model.name,
+        model=name,
         fingerprint=weights,
         data=examples.table.source,
         data_hash=examples.table.digest(),
-        settings=settings_of(given | given["options"], study),
+        settings=settings_of(given | given["options"] | named, study),
         versions=versions(),
     )

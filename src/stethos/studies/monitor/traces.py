@@ -23,6 +23,7 @@ class Trace(Scored):
 
     label: str
     threshold: float
+    opening: str  # what a plain text has before the first token that is scored
     tokens: list[str]
     scores: list[float]
     alarm: int | None  # the first token above a live monitor's threshold
@@ -48,14 +49,15 @@ class Trace(Scored):
         )
         return (
             f'<div style="{_STYLE}"><small><b>{escape(self._heading())}</b></small>'
-            f'<div style="white-space: pre-wrap; overflow-wrap: anywhere">{spans}</div></div>'
+            f'<div style="white-space: pre-wrap; overflow-wrap: anywhere">'
+            f"{escape(multi_line(self.opening))}{spans}</div></div>"
         )
 
     def __rich__(self) -> Any:
         from rich.text import Text
 
         parts = ((token, f"black on {colour}") for token, _, colour in self._shades())
-        return Text.assemble((f"{self._heading()}\n", "bold"), *parts)
+        return Text.assemble((f"{self._heading()}\n", "bold"), multi_line(self.opening), *parts)
 
 
 def page(title: str, traces: Iterable[Trace]) -> str:

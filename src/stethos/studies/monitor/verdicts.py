@@ -14,14 +14,12 @@ def fit_verdict(spec: Spec, auroc: Estimate, rivals: list[Control]) -> Verdict:
     if auroc.low <= 0.5 or spec.recall.low <= spec.fpr.high:
         return Verdict(code=USELESS, text=f"{what} is not clearly better than chance: it {does}.")
     rival = min(rivals, key=lambda control: control.margin.low)
-    ranking = f"AUROC {auroc.value:.2f} against its {rival.auroc.value:.2f}"
+    ranking = f"AUROC {auroc.value:.2f} against {rival.auroc.value:.2f}"
+    baseline = f"the {rival.name} baseline ({ranking})"
     if rival.margin.low <= 0:
-        return Verdict(
-            code="surface",
-            text=f"{what} {does}, but does not clearly beat {rival.name} ({ranking}), which needs "
-            "no model.",
-        )
-    return Verdict(code="ready", text=f"{what} {does}, and beats {rival.name} ({ranking}).")
+        text = f"{what} {does}, but does not clearly beat {baseline}, which needs no model."
+        return Verdict(code="surface", text=text)
+    return Verdict(code="ready", text=f"{what} {does}, and beats {baseline}.")
 
 
 def performance(spec: Spec) -> str:
