@@ -98,7 +98,7 @@ def test_other_sites_and_small_passes(site, monkeypatch):
     reads, head = np.arange(len(sequences.items)), Head(model)
     expected = plain_log_probabilities(model, sequences, cases)
     divergence = (expected[0].exp() * (expected[0] - expected)).sum(2)
-    found = sweep(sequences, reads, head.divergence(), cases)
+    found = head.divergences(sweep(sequences, reads, head.inputs(), cases))
     torch.testing.assert_close(found, divergence, atol=1e-4, rtol=0)
     best = expected[0].argmax(1)
     found = sweep(sequences, reads, head.predictions(best.numpy()), cases)
@@ -132,6 +132,28 @@ def test_a_last_token_edit_computes_one_node_a_row_in_later_blocks_only(monkeypa
     monkeypatch.delattr(branches.Repeats, "reruns")
     sweep(sequences, reads, readout, cases)
     assert sizes == [(1, 12), (2, 12), (3, 12), (3, 16)]
+
+
+@pytest.mark.parametrize("architecture", [a for a in tiny.ARCHITECTURES if a != "t5"])
+def test_reading_few_tokens_equals_a_plain_pass(architecture):
+    model = tiny.model(architecture)
+    sequences = texts(model, 6)
+    reads, cases = sequences.starts + sequences.lengths - 1, variants(sequences)[4:6]
+    found = sweep(sequences, reads, Head(model).log_probabilities(reads), cases)
+    expected = plain_log_probabilities(model, sequences, cases)[:, reads, reads]
+    torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
+
+
+def test_the_last_mlp_runs_only_at_read_tokens_unless_it_is_looked_into():
+    model, sizes = tiny.model(), []
+    sequences = Ragged.of([[0, 10 + row, 5, 6, 7] for row in range(8)])
+    reads, cases = sequences.starts + 4, [Variant([Edit(2, torch.tanh)], marked(sequences))]
+    sweep(sequences, reads, hidden_states(model), cases)  # the first call tries layouts
+    inner = model.network.transformer.h[-1].mlp.c_fc
+    inner.forward = lambda x, plain=inner.forward: sizes.append(x.shape[1]) or plain(x)
+    for site in ("block", "mlp.act"):
+        sweep(sequences, reads, hidden_states(model, site=site), cases)
+    assert sizes == [33, 8, 33, 32]
 
 
 def test_resuming_is_refused_where_blocks_hand_on_more_than_states():

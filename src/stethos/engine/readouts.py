@@ -23,7 +23,6 @@ class Seen:
     """What one pass gave. Reads that fall on one node share its state."""
 
     states: Tensor  # [nodes, width]; with several places, side by side
-    clean: Tensor  # the same without any edit
     nodes: Integers  # of each read, ascending
     reads: Integers  # which reads these are
 
@@ -116,17 +115,31 @@ class Head:
 
         return self._readout(values)
 
-    def divergence(self) -> Readout:
-        """KL(clean || edited) of the predicted distribution, in nats."""
+    def inputs(self) -> Readout:
+        """Each read's state as the head receives it."""
+        return self._readout(lambda seen: seen.states[seen.nodes])
+
+    def divergences(self, inputs: Tensor) -> Tensor:
+        """[1 + variants, reads]: KL(clean || edited) in nats, from a sweep of `inputs`."""
+        found = torch.zeros(inputs.shape[:2])
+        with evaluating(self.stack.network):
+            for reads in torch.arange(inputs.shape[1]).split(self._rows):
+                clean = self._log_softmax(inputs[0, reads])
+                shares, together = clean.exp(), self._rows // len(reads)
+                for variants in torch.arange(1, len(inputs)).split(together):
+                    at = variants[:, None], reads
+                    found[at] = (shares * (clean - self._log_softmax(inputs[at]))).nansum(-1).cpu()
+        return found
+
+    def _log_softmax(self, inputs: Tensor) -> Tensor:
+        logits = self.logits(inputs.flatten(0, -2).to(self.stack.like))
+        return logits.log_softmax(1).unflatten(0, inputs.shape[:-1])
+
+    def summary(self, summarise: Callable[[Tensor], Tensor]) -> Readout:
+        """Whatever `summarise` makes of each row of logits."""
 
         def values(seen: Seen) -> Tensor:
-            found = []
-            for pair in zip(
-                seen.clean.split(self._rows), seen.states.split(self._rows), strict=True
-            ):
-                clean, edited = (self.logits(states).log_softmax(1) for states in pair)
-                found.append((clean.exp() * (clean - edited)).nansum(1))
-            return torch.cat(found)[seen.nodes]
+            return torch.cat([summarise(logits)[nodes] for logits, nodes, _ in self._parts(seen)])
 
         return self._readout(values)
 

@@ -12,6 +12,7 @@ from stethos.engine.branches import Branches, Repeats, Rerun
 from stethos.engine.edits import Places, Target, Variant, applied
 from stethos.engine.kernels import fast_kernels
 from stethos.engine.planning import best_layout, reach, rescaled_beyond, token_budget
+from stethos.engine.pruning import pruned
 from stethos.engine.readouts import Readout, Seen
 from stethos.engine.resuming import can_resume, resumed
 from stethos.engine.stack import Stack
@@ -69,6 +70,7 @@ class _Sweep:
         self.places = Places(self.body)
         counts = np.bincount(reads, minlength=len(sequences.items))
         self.reads_at = Ragged.split(np.argsort(reads, kind="stable"), counts)
+        self.is_read = counts > 0
         self.values: Tensor | None = None
         latest = min(place.after for place in readout.places) if can_resume(self.body) else 0
         self.by_layer: dict[int, list[int]] = {}  # the variants that resume from each layer
@@ -87,11 +89,11 @@ class _Sweep:
             progress("Editing the model", tokens * total, "step") as bar,
         ):
             for slab in self._slabs():
-                stored, clean = self._clean(slab)
+                stored = self._clean(slab)
                 bar.update(len(slab.tokens) * depth)
                 for layer, indices in self.by_layer.items():
                     for rerun in slab.reruns([self.variants[index] for index in indices]):
-                        self._rerun(rerun, np.array(indices), layer, stored.get(layer), clean)
+                        self._rerun(rerun, np.array(indices), layer, stored.get(layer))
                     bar.update(len(slab.tokens) * costs[layer])
         if self.values is None:
             raise InputError("There is no token to score. Give longer texts.")
@@ -128,28 +130,27 @@ class _Sweep:
                 inside = slice(*nodes.searchsorted([batch.start, batch.stop]))
                 yield Repeats(batch, tokens[inside], nodes[inside] - batch.start)
 
-    def _clean(self, slab: Branches | Repeats) -> tuple[dict[int, Tensor], Tensor]:
+    def _clean(self, slab: Branches | Repeats) -> dict[int, Tensor]:
         layers = [layer for layer in self.by_layer if layer]
-        *stored, clean = self._read(slab.clean, [self.places.at(layer).tap for layer in layers])
-        self._record(slab.clean, clean, clean, slab.tokens, slab.nodes, None)
-        return dict(zip(layers, stored, strict=True)), clean
+        *stored, states = self._read(slab.clean, [self.places.at(layer).tap for layer in layers])
+        self._record(slab.clean, states, slab.tokens, slab.nodes, None)
+        return dict(zip(layers, stored, strict=True))
 
-    def _rerun(
-        self, rerun: Rerun, indices: Integers, layer: int, stored: Tensor | None, clean: Tensor
-    ) -> None:
+    def _rerun(self, rerun: Rerun, indices: Integers, layer: int, stored: Tensor | None) -> None:
         targets: list[Target] = []
         for which in np.unique(rerun.variants):
             variant, own = self.variants[indices[which]], rerun.variants == which
             nodes, firsts = np.unique(rerun.nodes[own], return_index=True)
             marks = variant.marks[rerun.tokens[own][firsts]]
             targets += [(edit, nodes[marks > 0], marks[marks > 0]) for edit in variant.edits]
+        read = slice(None) if self.readout.whole else self.is_read[rerun.tokens]
         with (
+            pruned(rerun.batch, np.unique(rerun.nodes[read])),
             resumed(rerun.batch, layer, None if stored is None else stored[rerun.twins]),
             applied(rerun.batch, self.places, targets),
         ):
             (states,) = self._read(rerun.batch, [])
-        clean = clean if self.readout.whole else clean[rerun.twins]
-        self._record(rerun.batch, states, clean, rerun.tokens, rerun.nodes, indices[rerun.variants])
+        self._record(rerun.batch, states, rerun.tokens, rerun.nodes, indices[rerun.variants])
 
     def _read(self, batch: Batch, taps: list[Tap]) -> list[Tensor]:
         """The states at these taps, and then those that the readout needs."""
@@ -168,7 +169,6 @@ class _Sweep:
         self,
         batch: Batch,
         states: Tensor,
-        clean: Tensor,
         tokens: Integers,
         nodes: Integers,
         variants: Integers | None,
@@ -180,7 +180,7 @@ class _Sweep:
         order = np.argsort(nodes[reads.owners], kind="stable")
         copies, numbers = reads.owners[order], reads.items[order]
         distinct, places = np.unique(nodes[copies], return_inverse=True)
-        seen = Seen(states[distinct], clean[distinct], places, numbers)
+        seen = Seen(states[distinct], places, numbers)
         values = self.readout.values(seen).float().cpu()
         if self.values is None:
             shape = 1 + len(self.variants), len(self.reads_at.items), *values.shape[1:]

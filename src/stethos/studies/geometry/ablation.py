@@ -11,7 +11,7 @@ from torch import Tensor
 from stethos.data.ragged import Integers, Ragged, ranges, runs
 from stethos.engine.edits import Edit, Variant, marked
 from stethos.engine.model import Model
-from stethos.engine.readouts import Head, Readout, Seen, hidden_states, predicts_tokens
+from stethos.engine.readouts import Head, hidden_states, predicts_tokens
 from stethos.engine.sweeps import sweep
 from stethos.methods.erasers.contract import Eraser
 from stethos.methods.geometry import cuts
@@ -93,10 +93,11 @@ def every_token(model: Model, texts: Ragged) -> Integers:
 
 def measured(model: Model, side: Side, plan: Plan) -> tuple[Tensor, Array | None]:
     """Clean and then under each ablation: states as [.., texts, layers, width], and divergence."""
-    readout, predicts = hidden_states(model, plan.layers), predicts_tokens(model)
+    readout = hidden_states(model, plan.layers)
     width = len(plan.layers) * readout.stack.width
-    if predicts:
-        readout = _with_divergence(readout, Head(model).divergence(), width)
+    if head := Head(model) if predicts_tokens(model) else None:
+        inputs = head.inputs()  # read in the same pass, beside the layers' states
+        readout = replace(inputs, places=[*readout.places, *inputs.places])
     reads, found = side.reads, []
     counts = reads.stops - reads.starts
     # A mean is over many tokens, whose states are held for only so many texts at a time.
@@ -104,22 +105,15 @@ def measured(model: Model, side: Side, plan: Plan) -> tuple[Tensor, Array | None
         texts = side.texts.take(reads.rows[run])
         marks = every_token(model, texts)
         tokens = ranges(texts.starts + reads.starts[run], counts[run])
-        values = sweep(texts, tokens, readout, [Variant(edits, marks) for edits in plan.edits])
-        found += [part.mean(1) for part in values.flatten(2).split(counts[run].tolist(), dim=1)]
+        variants = [Variant(edits, marks) for edits in plan.edits]
+        values = sweep(texts, tokens, readout, variants).flatten(2)
+        if head:
+            divergences = head.divergences(values[..., width:])
+            values = torch.cat([values[..., :width], divergences[..., None]], dim=2)
+        found += [part.mean(1) for part in values.split(counts[run].tolist(), dim=1)]
     pooled = torch.stack(found, dim=1)
     states = pooled[..., :width].unflatten(2, (len(plan.layers), -1))
-    return states, pooled[..., -1].double().numpy() if predicts else None
-
-
-def _with_divergence(states: Readout, divergence: Readout, width: int) -> Readout:
-    """Both from one pass."""
-
-    def values(seen: Seen) -> Tensor:
-        final = replace(seen, states=seen.states[:, width:], clean=seen.clean[:, width:])
-        parts = seen.states[seen.nodes, :width].float(), divergence.values(final)[:, None]
-        return torch.cat(parts, dim=1)
-
-    return Readout(divergence.stack, [*states.places, *divergence.places], values)
+    return states, pooled[..., -1].double().numpy() if head else None
 
 
 def ablate(

@@ -30,7 +30,11 @@ def surface_cues(
     end = (
         tokenizer.decode(ends[row]) if tokens is not None and tokenizer else f"…{texts[row][-12:]}"
     )
-    lengths = [np.mean([len(texts[k]) for k in np.flatnonzero(s)]) for s in (~positive, positive)]
+    sizes = np.array([(len(text.split()), len(text)) for text in texts])
+    lengths = [
+        "{:,.0f} words in {:,.0f} characters".format(*sizes[side].mean(0))
+        for side in (~positive, positive)
+    ]
     negatives, positives = map(repr, data.labels.classes)
     found = {
         "last token": (
@@ -41,8 +45,8 @@ def surface_cues(
         ),
         "length": (
             baselines.length(texts, task),
-            f"the classes differ in length. Class {positives} has {lengths[1]:,.0f} characters on "
-            f"average and {negatives} has {lengths[0]:,.0f}. Match the lengths",
+            f"the classes differ in length. Class {positives} has {lengths[1]} on "
+            f"average, and {negatives} has {lengths[0]}. Match the lengths",
         ),
     }
     cues, warnings = [], []
