@@ -8,3 +8,9 @@ class InputError(ValueError):
 def first_line(error: BaseException) -> str:
     """What another library's error says, short enough to quote in ours."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a class for this on CUDA alone, and only words on other devices."""
+    signs = "MemoryError", "out of memory", "can't allocate memory"
+    return any(sign in f"{type(error).__name__} {error}" for sign in signs)

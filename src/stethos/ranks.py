@@ -9,16 +9,19 @@ class Rank:
     number: int = 0
     of: int = 1
     on_this_machine: int = 0
+    machine_has: int = 1  # processes
 
     @property
     def leads(self) -> bool:
-        """Only one of a command's processes saves and prints the result."""
+        """Only one of a job's processes saves and prints the result."""
         return self.number == 0
 
 
 def this_rank() -> Rank:
-    names = "RANK", "WORLD_SIZE", "LOCAL_RANK"
-    number, count, local = (os.environ.get(name, "") for name in names)
+    names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
+    number, count, local, here = (os.environ.get(name, "") for name in names)
     if not (number.isdecimal() and count.isdecimal() and int(number) < int(count)):
         return Rank()
-    return Rank(int(number), int(count), int(local) if local.isdecimal() else 0)
+    if not local.isdecimal():
+        return Rank(int(number), int(count))
+    return Rank(int(number), int(count), int(local), int(here if here.isdecimal() else count))

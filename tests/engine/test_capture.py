@@ -8,7 +8,7 @@ import stethos
 from stethos.engine import capture as engine
 from stethos.engine.planning import best_layout
 from stethos.engine.stack import Stack
-from stethos.store import states
+from stethos.store import room
 
 
 def values(model, texts, **options):
@@ -156,5 +156,5 @@ def test_a_large_job_goes_through_slabs_and_a_file(monkeypatch):
     model, texts = tiny.model(), tiny.sentences(200)
     expected = values(model, texts)
     monkeypatch.setattr(engine, "_BYTES_IN_A_SLAB", 10_000)
-    monkeypatch.setattr(states, "MOST_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(room, "MOST_BYTES_IN_MEMORY", 0)
     assert tiny.relative_error(values(model, texts), expected) < 1e-4

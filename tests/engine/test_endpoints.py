@@ -133,6 +133,7 @@ def test_an_interrupted_run_keeps_what_it_paid_for(monkeypatch):
         if len(kept) == 3:
             raise KeyboardInterrupt
         kept.append(remember(*arguments))
+        return kept[-1]
 
     with serving() as server:
         writer = open_writer(Endpoint(server.url, "fake", concurrency=1), cache=True)

@@ -9,8 +9,8 @@ import tiny
 
 import stethos
 from stethos.engine import capture as engine
-from stethos.engine import sharing
 from stethos.ranks import Rank
+from stethos.store import sharing
 
 TEXTS = [f"{text} {number}" for number, text in enumerate(tiny.sentences(90))]
 

@@ -44,7 +44,7 @@ def run(words: Sequence[str]) -> int:
         notify(f"Error: {' '.join(str(error).splitlines())}")
         return BAD_INPUT
     except KeyboardInterrupt:
-        notify("Interrupted. What was captured is in the cache, so the same command resumes.")
+        notify("Interrupted. What was finished is in the cache, so the same command resumes.")
         return INTERRUPTED
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -52,4 +52,5 @@ def run(words: Sequence[str]) -> int:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))

@@ -37,8 +37,6 @@ def as_command(function: Callable[..., Any]) -> Callable[..., None]:
     def command(*args: Any, json: bool = False, **kwargs: Any) -> None:
         if function.__name__ == "capture" and "out" not in kwargs:
             raise InputError("capture needs a folder to save in. Add --out.")
-        if not this_rank().leads:
-            kwargs = {name: kwargs[name] for name in kwargs.keys() - {"out", "figures"}}
         with redirect_stdout(sys.stderr):  # libraries print, and standard output is the result's
             result = function(*args, **kwargs)
         if not this_rank().leads:
@@ -68,7 +66,8 @@ def _for_shell(parameter: inspect.Parameter) -> inspect.Parameter:
         group=_GROUPS.get(parameter.name, _OWN),
         negative=() if parameter.default is False else None,
         show_default=bool(parameter.default),
-        consume_multiple=parameter.name in ("layers", "figures", "templates") or None,
+        consume_multiple=parameter.name in ("layers", "figures", "templates", "order", "balance")
+        or None,
     )
     return parameter.replace(annotation=Annotated[kind, settings])
 

@@ -15,15 +15,17 @@ from stethos.engine.kernels import fast_kernels
 from stethos.engine.model import Model
 from stethos.engine.planning import plan, token_budget
 from stethos.engine.pooling import Pooling
-from stethos.engine.sharing import through_cache
+from stethos.engine.shrinking import shrinking
 from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
 from stethos.engine.taps import evaluating, select
-from stethos.engine.tree import prefix_order, shared_with_previous
+from stethos.engine.tree import in_work_order
 from stethos.errors import InputError
 from stethos.notices import progress
+from stethos.store import cache, room
 from stethos.store.keys import digest
 from stethos.store.shards import Piece, Shards, row_keys
+from stethos.store.sharing import through_cache
 from stethos.store.states import States
 
 # A slab is the unit of work that is cached, and so the most that an interruption loses.
@@ -45,10 +47,13 @@ def capture_states(
     counts = np.bincount(reads.rows, minlength=len(encoded.sequences))
     reads_of = Ragged.split(np.arange(len(reads)), counts)
     capture = _Capture(model, site, layers, encoded, reads_of, where)
+    room.estimate(len(reads), _expected_widths(model, site, layers), cached=bool(cache_key))
     if cache_key:
         spans = Ragged.split(np.stack([reads.starts, reads.stops], axis=1), counts)
         keys = row_keys(encoded.sequences.as_bytes(), spans.as_bytes())
-        shards = Shards(digest([cache_key, model.blocks_name, site, layers]), keys, counts)
+        shards = Shards(
+            "activations", digest([cache_key, model.blocks_name, site, layers]), keys, counts
+        )
         pieces = through_cache(shards, counts > 0, capture.pieces, capture.ordered)
     else:
         pieces = capture.pieces(np.flatnonzero(counts))
@@ -57,7 +62,18 @@ def capture_states(
         numbers, tensors = list(piece.states), list(piece.states.values())
         states = states or States(len(reads), [tensor.shape[1] for tensor in tensors])
         states.write(reads_of.indices(piece.sequences), tensors)
+    if cache_key and capture.has_run:
+        cache.prune(cache.size_limit())
     return numbers, states or States(0, [])
+
+
+def _expected_widths(model: Model, site: str, layers: Sequence[int] | None) -> list[int]:
+    """As far as the configuration tells. Other sites are checked once their first states come."""
+    if model.blocks_name or site not in ("block", "attention", "mlp"):
+        return []
+    text = model.config.get_text_config()
+    depth, width = (getattr(text, name, None) or 0 for name in ("num_hidden_layers", "hidden_size"))
+    return [width] * (len(set(layers)) if layers else depth + (site == "block"))
 
 
 @dataclass
@@ -70,22 +86,21 @@ class _Capture:
     encoded: Encoded
     reads_of: Ragged
     where: Callable[[int], str]
+    has_run: bool = False
 
     def ordered(self, rows: Integers) -> tuple[Integers, Integers]:
-        """The rows in the order that batches best, and the tokens that each then adds."""
-        sequences = self.encoded.sequences
-        if not self.model.causal:
-            rows = rows[np.argsort(sequences.lengths[rows], kind="stable")]
-            return rows, sequences.lengths[rows]
-        rows = rows[prefix_order(sequences.take(rows))]
-        return rows, sequences.lengths[rows] - shared_with_previous(sequences.take(rows))
+        return in_work_order(self.encoded.sequences, rows, causal=self.model.causal)
 
     def pieces(self, rows: Integers) -> Iterator[Piece]:
+        self.has_run = True
         self.stack = Stack.of(self.model)
         self.taps = select(taps_at(self.stack, self.site), self.layers)
-        self.budget = token_budget(self.stack)
         if self.stack.answers and self.reads_of.lengths.max() > 1:
             raise InputError("This decoder has one state for each text. Read words in the encoder.")
+        return shrinking(self._slabs, rows)
+
+    def _slabs(self, rows: Integers, share: float) -> Iterator[Piece]:
+        self.budget = max(1, int(share * token_budget(self.stack)))
         sequences, (rows, work) = self.encoded.sequences, self.ordered(rows)
         tokens = _PASSES_IN_A_SLAB * self.budget
         size = self.reads_of.lengths[rows] * 4 * len(self.taps) * self.stack.width
@@ -99,14 +114,7 @@ class _Capture:
                 yield self._piece(rows[slab], partial(_advance, bar, int(work[slab].sum())))
 
     def _piece(self, rows: Integers, advance: Callable[[float], None]) -> Piece:
-        while True:
-            try:
-                states = self._pooled(rows, advance)
-                break
-            except torch.OutOfMemoryError:
-                if self.budget == 1:
-                    raise
-                self.budget = max(1, self.budget // 4)
+        states = self._pooled(rows, advance)
         finite = torch.stack([layer.sum(1).isfinite().cpu() for layer in states])
         if not finite.all():
             index, read = (~finite).nonzero()[0].tolist()

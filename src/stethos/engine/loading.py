@@ -14,10 +14,10 @@ from torch import nn
 
 from stethos.engine.checkpoint import Checkpoint, locate
 from stethos.engine.model import Model
+from stethos.engine.placing import placement, weight_bytes
 from stethos.errors import InputError, first_line
 from stethos.methods.devices import choose_device, choose_dtype
 from stethos.notices import is_watched, notify
-from stethos.ranks import this_rank
 from stethos.store.keys import digest
 
 
@@ -65,10 +65,7 @@ def load(
             own = (checkpoint.folder / "tokenizer_config.json").exists()
             holder = checkpoint if own else source
             tokenizer = _pretrained(transformers.AutoTokenizer, holder, trust_remote_code)
-    spread = device in (None, "auto") and torch.cuda.device_count() > 1 and this_rank().of == 1
-    weights = partial(
-        _read_weights, checkpoint, config, "auto" if spread else place, precision, trust_remote_code
-    )
+    weights = partial(_read_weights, checkpoint, config, device, precision, trust_remote_code)
     stamp = digest([checkpoint.stamp, precision, place.type])
     tokenizer = _checked(tokenizer, checkpoint.name)
     return Model(checkpoint.name, config, tokenizer, weights, stamp=stamp, blocks=blocks)
@@ -142,18 +139,19 @@ def _pretrained(kind: Any, source: Checkpoint, trust_remote_code: bool, **option
 def _read_weights(
     checkpoint: Checkpoint,
     config: Any,
-    device: torch.device | str,
+    device: str | None,
     dtype: torch.dtype | str,
     trust_remote_code: bool,
 ) -> nn.Module:
     with _reading(checkpoint.name):
+        kind = _architecture(config)
         network, report = _pretrained(
-            _architecture(config),
+            kind,
             checkpoint.base or checkpoint,
             trust_remote_code,
             dtype=dtype,
-            device_map=None if device == torch.device("cpu") else device,
             output_loading_info=True,
+            **placement(checkpoint.name, weight_bytes(kind, config, dtype), device),
         )
         if missing := sorted(report["missing_keys"]):
             inside = {id(weight) for weight in network.base_model.parameters()}

@@ -25,6 +25,15 @@ def shared_with_previous(sequences: Ragged) -> Integers:
     return np.concatenate([[0], shared])
 
 
+def in_work_order(sequences: Ragged, rows: Integers, *, causal: bool) -> tuple[Integers, Integers]:
+    """The rows in the order that batches best, and the tokens that each then adds."""
+    if not causal:
+        rows = rows[np.argsort(sequences.lengths[rows], kind="stable")]
+        return rows, sequences.lengths[rows]
+    rows = rows[prefix_order(sequences.take(rows))]
+    return rows, sequences.lengths[rows] - shared_with_previous(sequences.take(rows))
+
+
 @dataclass(frozen=True)
 class PrefixTree:
     """Nodes are in depth-first order, so node k's subtree is the nodes from k up to ends[k]."""

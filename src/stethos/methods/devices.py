@@ -16,8 +16,8 @@ _DTYPES = {
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or else the machine's accelerator, or else the CPU."""
     if name is None or name == "auto":
-        if (rank := this_rank()).of > 1 and torch.cuda.is_available():
-            return torch.device("cuda", rank.on_this_machine % torch.cuda.device_count())
+        if this_rank().of > 1 and torch.cuda.is_available():
+            return torch.device("cuda", own_gpus()[0])
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
         return torch.empty(0, device=name).device
@@ -25,6 +25,14 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
         raise InputError(
             f"There is no device {str(name)!r} here. Use cpu, or leave --device out."
         ) from None
+
+
+def own_gpus() -> range:
+    """A machine's processes have equal shares of its GPUs."""
+    rank, count = this_rank(), torch.cuda.device_count()
+    share = max(1, count // rank.machine_has)
+    first = rank.on_this_machine * share % count
+    return range(first, first + share)
 
 
 def choose_dtype(name: str | torch.dtype | None) -> torch.dtype | None:

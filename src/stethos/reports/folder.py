@@ -8,13 +8,13 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from stethos.errors import InputError
 from stethos.reports.export import figure_formats, is_figure
-from stethos.store.files import write_durably
+from stethos.store.files import atomically, flush, remove_partials, write_durably
 
 FORMAT = 1
 RESULT = "result.json"
@@ -52,11 +52,18 @@ def write_folder(dir: Folder, files: Mapping[str, bytes]) -> Path:
     folder = _path(dir)
     with _explained(f"Cannot write to {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
+        remove_partials(folder)
         old = _read_ledger(folder)
         new = {(name, _hash(data)) for name, data in files.items() if name not in (RESULT, PAGE)}
         _write_ledger(folder, old | new)  # so that an interrupted run leaves only files it owns
-        for name, data in files.items():
-            write_durably(folder / name, data)
+        # A full disk leaves the earlier run whole, and no result stands beside another's files.
+        with ExitStack() as renames:
+            for name, data in reversed(list(files.items())):
+                partial = renames.enter_context(atomically(folder / name))
+                partial.write_bytes(data)
+                flush(partial)
+            if new and RESULT in files:
+                (folder / RESULT).unlink(missing_ok=True)
         for path in list(folder.iterdir()):
             if path.name not in files and _is_ours(path, old):
                 if is_figure(path.name):

@@ -16,7 +16,7 @@ from torch import Tensor
 from stethos.data.ragged import Integers
 from stethos.data.table import Table
 from stethos.errors import InputError, first_line
-from stethos.store.files import atomically
+from stethos.store.files import atomically, flush, remove_partials
 from stethos.store.names import ACTIVATIONS_FILE
 from stethos.store.states import States, chosen_layers
 
@@ -167,8 +167,10 @@ class Activations:
             table = json.dumps(vars(origin.table), default=_listed).encode()
             tensors["table"] = torch.frombuffer(bytearray(table), dtype=torch.uint8)
         try:
+            remove_partials(path.parent)
             with atomically(path) as partial:
                 save_file(tensors, partial, {"stethos": json.dumps(self.to_dict())})
+                flush(partial)
         except (OSError, SafetensorError) as error:
             raise InputError(f"Cannot write {path}: {first_line(error)}") from error
         return path

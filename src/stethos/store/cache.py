@@ -10,12 +10,12 @@ from platformdirs import user_cache_path
 
 from stethos.errors import InputError
 from stethos.notices import notify
-from stethos.store.files import atomically
+from stethos.store.files import PARTIAL, atomically
 from stethos.store.keys import digest
 
-KINDS = ("activations", "fingerprints", "replies", "results", "scripts")
+KINDS = ("activations", "fingerprints", "replies", "results", "scripts", "stages", "steps")
 # STETHOS_CACHE may name a folder that holds other things. Only files named like ours are ours.
-_OURS = re.compile(r"[0-9a-f]{32}(\.safetensors)?|\.[0-9a-f]{32}\.partial")
+_OURS = re.compile(rf"[0-9a-f]{{32}}(\.safetensors)?|{PARTIAL.pattern}")
 
 
 def cache_folder() -> Path:
@@ -76,12 +76,15 @@ def recall(kind: str, key: str) -> str | None:
     return value if checksum == digest(value) else None
 
 
-def remember(kind: str, key: str, value: str) -> None:
+def remember(kind: str, key: str, value: str) -> bool:
+    """Whether it could be written. A failure costs time later, and never the result."""
     try:
         with writing(cache_folder() / kind / key) as partial:
             partial.write_bytes(f"{digest(value)}\n{value}".encode())
     except OSError as error:
         notify(f"The cache could not be written: {error}")
+        return False
+    return True
 
 
 def remembered(kind: str, key: str, compute: Callable[[], str]) -> str:

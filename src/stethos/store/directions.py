@@ -53,7 +53,10 @@ class _Placed:
                 load_fitted(target)
             except InputError:
                 raise InputError(f"{target} is in the way. Choose another name.") from None
-        write_durably(target, self.to_bytes())
+        try:
+            write_durably(target, self.to_bytes())
+        except OSError as error:
+            raise InputError(f"Cannot write {target}: {error.strerror}.") from None
         return target
 
     @classmethod

@@ -1,10 +1,13 @@
 """Writing files so that half of one is never taken for the whole."""
 
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 
 
 @contextmanager
@@ -19,9 +22,20 @@ def atomically(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_durably(path: Path, data: bytes) -> None:
+def flush(path: Path) -> None:
     """For what the user keeps: it is on the disk before it replaces the old file."""
-    with atomically(path) as partial, partial.open("xb") as file:
-        file.write(data)
-        file.flush()
+    with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def write_durably(path: Path, data: bytes) -> None:
+    with atomically(path) as partial:
+        partial.write_bytes(data)
+        flush(partial)
+
+
+def remove_partials(folder: Path) -> None:
+    """What a killed run was writing, in a folder that has one writer at a time."""
+    for path in folder.glob(".*.partial"):
+        if PARTIAL.fullmatch(path.name):
+            path.unlink(missing_ok=True)

@@ -6,8 +6,8 @@ or to fall out of step, runs can share a folder, and damage shows.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -24,8 +24,7 @@ from stethos.store import cache
 Keys = NDArray[np.bytes_]  # 16 bytes for each sequence
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(NamedTuple):
     """The states of some of a job's sequences, in that order."""
 
     sequences: Integers
@@ -41,17 +40,16 @@ def _checksum(tensors: dict[str, Tensor]) -> str:
 
 
 class Shards:
-    """The shards of one model, site and choice of layers."""
+    """The shards of one model, site and choice of layers, or of one step of a study."""
 
-    def __init__(self, context: str, keys: Keys, counts: Integers) -> None:
-        self._folder = cache.cache_folder() / "activations" / context
+    def __init__(self, kind: str, context: str, keys: Keys, counts: Integers) -> None:
+        self._folder = cache.cache_folder() / kind / context
         self._keys, self._counts = keys, counts
         self._order = np.argsort(keys)
         self._seen: set[Path] = set()
         self.writable = True
 
     def found(self, missing: NDArray[np.bool_]) -> Iterator[Piece]:
-        """What the cache has of the missing sequences, which are then marked as not missing."""
         order, ordered = self._order, self._keys[self._order]
         for path in sorted(set(self._folder.glob("*.safetensors")) - self._seen):
             self._seen.add(path)
@@ -75,7 +73,6 @@ class Shards:
                 with suppress(OSError):
                     path.unlink()
                 continue
-            missing[wanted] = False
             yield Piece(wanted, states)
 
     def _read(self, path: Path, places: Integers) -> dict[int, Tensor]:
@@ -93,11 +90,15 @@ class Shards:
         width = sum(states[0].nbytes for states in piece.states.values())
         if self.writable and width * self._counts.sum() > cache.size_limit():
             self.writable = False
-            notify("These activations are larger than STETHOS_CACHE_GB, so they are not cached.")
+            notify(
+                "This job is larger than STETHOS_CACHE_GB, so it is not cached and cannot resume."
+            )
         if not self.writable:
             return
         keys = self._keys[piece.sequences].view(np.uint8).reshape(-1, 16)
-        tensors = {str(layer): states.cpu() for layer, states in piece.states.items()} | {
+        tensors = {
+            str(layer): states.cpu().contiguous() for layer, states in piece.states.items()
+        } | {
             "keys": torch.from_numpy(keys),
             "counts": torch.from_numpy(self._counts[piece.sequences]),
         }

@@ -1,7 +1,6 @@
 """Room for a job's states, a layer at a time: in memory, or in a temporary file when large."""
 
 import os
-import shutil
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -12,8 +11,7 @@ from torch import Tensor
 
 from stethos.data.ragged import Integers
 from stethos.errors import InputError
-
-MOST_BYTES_IN_MEMORY = 1 << 30
+from stethos.store import room
 
 
 class States:
@@ -23,20 +21,18 @@ class States:
         self._rows, self._widths = rows, list(widths)
         size = rows * sum(widths)
         self._memory = self._file = None
-        if 4 * size <= MOST_BYTES_IN_MEMORY:
+        if not room.spills(rows, widths):
             self._memory = torch.from_numpy(np.empty(size, np.float32))  # numpy uses huge pages
             return
-        folder = tempfile.gettempdir()
-        if 4 * size > (free := shutil.disk_usage(folder).free):
-            raise InputError(
-                f"These activations need {4 * size / 1e9:,.1f} GB, and {folder} has "
-                f"{free / 1e9:,.1f} GB free. Read fewer --layers or rows, or set TMPDIR."
-            )
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as this object)
         weakref.finalize(self, self._file.close)
-        self._file.truncate(4 * size)
-        if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process mid-write
-            os.posix_fallocate(self._file.fileno(), 0, 4 * size)
+        try:
+            self._file.truncate(4 * size)
+            if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process mid-write
+                os.posix_fallocate(self._file.fileno(), 0, 4 * size)
+        except OSError:
+            self._file.close()
+            raise room.no_disk(4 * size) from None
 
     def __len__(self) -> int:
         return len(self._widths)

@@ -16,6 +16,7 @@ from stethos.errors import InputError
 from stethos.notices import notify
 from stethos.store import cache
 from stethos.store.keys import digest, file_stamps
+from stethos.store.steps import in_study
 from stethos.workflows.provenance import versions
 from stethos.workflows.sources import is_saved
 
@@ -39,22 +40,27 @@ class _NotRepeatableError(Exception):
 
 
 def recalled(function: Callable[..., Any], kind: Any, arguments: dict[str, Any]) -> Any:
-    key = _key(function, arguments)
+    job = _job(function, arguments)
+    key = job and digest([job, platform.node(), *map(os.environ.get, _SETTINGS)])
     if key and (text := cache.recall("results", key)):
         notify("Nothing has changed, so this result is from the cache. --no-cache recomputes it.")
         content, files = json.loads(text)
         found = kind.model_validate(content)
         return found.with_files({n: b64decode(f) for n, f in files.items()}) if files else found
-    result = function(**arguments)
-    files = result.attachments()
-    # The key is made again in case a file changed during the run.
-    if key and (not files or result.files) and key == _key(function, arguments):
-        encoded = {name: b64encode(content).decode() for name, content in files.items()}
-        cache.remember("results", key, json.dumps([result.model_dump(mode="json"), encoded]))
+    with in_study(job):
+        result = function(**arguments)
+        files = result.attachments()
+        # The job is identified again in case a file changed during the run.
+        if key and (not files or result.files) and job == _job(function, arguments):
+            encoded = {name: b64encode(content).decode() for name, content in files.items()}
+            cache.remember("results", key, json.dumps([result.model_dump(mode="json"), encoded]))
+    if key:
+        cache.prune(cache.size_limit())
     return result
 
 
-def _key(function: Callable[..., Any], arguments: dict[str, Any]) -> str | None:
+def _job(function: Callable[..., Any], arguments: dict[str, Any]) -> str | None:
+    """The same in every process and on every machine that runs this study on these files."""
     if not arguments["cache"] or arguments.get("trust_remote_code"):
         return None
     given = {name: value for name, value in arguments.items() if name not in ("out", "figures")}
@@ -66,9 +72,8 @@ def _key(function: Callable[..., Any], arguments: dict[str, Any]) -> str | None:
         )
     except (_NotRepeatableError, InputError, OSError, ValueError):
         return None  # the study itself will say what is wrong
-    code = file_stamps(Path(__file__).parents[1].rglob("*.py"))
-    machine = [platform.node(), *map(os.environ.get, _SETTINGS)]
-    return digest([function.__qualname__, given, contents, hubs, code, versions(), machine])
+    code = sorted(map(_content, Path(__file__).parents[1].rglob("*.py")))
+    return digest([function.__qualname__, given, contents, hubs, code, versions()])
 
 
 def _listed(value: Any) -> Iterable[Any]:

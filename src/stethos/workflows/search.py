@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from stethos.errors import InputError
 from stethos.methods.probes.features import Features
 from stethos.notices import progress
+from stethos.store.steps import resumable
 from stethos.workflows.sweep import Outcome, Sweep
 from stethos.workflows.units import Site, Units
 
@@ -62,10 +64,18 @@ def _layers(sweep: Sweep, units: Units, description: str) -> Iterator[Layer]:
     with progress(description, len(units.activations.layers), "layer") as bar:
         for number in units.activations.layers:
             features = {site: units.features(site) for site in units.sites(number)}
-            sites = {site: sweep.outcome(f) for site, f in features.items() if f.varies}
+            sites = {site: _outcome(sweep, f) for site, f in features.items() if f.varies}
             if sites:
                 outcome = reduce(lambda a, b: a.or_better(b, sweep.task.folds), sites.values())
                 best = min(sites, key=lambda site: sites[site].errors.mean())
                 yield Layer(number, outcome, sites, features[best])
             del features
             bar.update()
+
+
+def _outcome(sweep: Sweep, features: Features) -> Outcome:
+    """A large layer's fits take minutes, so an interrupted study does not repeat them."""
+    task = sweep.task
+    known = [features.mean.cpu().numpy(), task.labels.values, task.folds]
+    fields: Any = resumable("probes", known, lambda: list(vars(sweep.outcome(features)).values()))
+    return Outcome(*fields)

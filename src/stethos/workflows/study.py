@@ -10,8 +10,9 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, ParamSpec, TypeVar, get_args, get_origin
 
-from stethos.errors import InputError
+from stethos.errors import InputError, first_line, is_out_of_memory
 from stethos.notices import notify
+from stethos.ranks import this_rank
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,7 +43,16 @@ def with_options(function: Callable[P, R]) -> Callable[P, R]:
         if not 0 <= (given.get("seed") or 0) < 2**32:
             raise InputError(f"--seed is from 0 to {2**32 - 1}, not {given['seed']}.")
         bound.apply_defaults()
-        return function(**bound.arguments | given)  # type: ignore[call-arg]
+        try:
+            return function(**bound.arguments | given)  # type: ignore[call-arg]
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"The memory ran out ({first_line(error).partition('. ')[0]}). Use fewer rows, a "
+                "lower --max-tokens with --truncate, or --dtype bfloat16. If a GPU holds the model "
+                "but not a layer's states too, `capture` them, and study those with --device cpu."
+            ) from error
 
     checked.__doc__ = doc
     checked.__signature__ = signature  # type: ignore[attr-defined]
@@ -52,7 +62,8 @@ def with_options(function: Callable[P, R]) -> Callable[P, R]:
 def study(function: Callable[P, R]) -> Callable[P, R]:
     """`with_options`, and the result is remembered in the cache and saved to `out`.
 
-    The class that the function returns lives in the `result` module beside it.
+    Of several processes only the first saves. The class that the function returns lives in the
+    `result` module beside it.
     """
 
     @wraps(function)
@@ -61,12 +72,12 @@ def study(function: Callable[P, R]) -> Callable[P, R]:
         from stethos.workflows.memo import recalled
 
         out, figures = arguments["out"], arguments["figures"] or ()
-        if out is not None:
-            check_folder(out, figures, result_class(function).SAVES)
-        elif figures:
+        if figures and out is None:
             raise InputError("--figures needs a folder to save them in. Add --out.")
+        if saves := out is not None and this_rank().leads:
+            check_folder(out, figures, result_class(function).SAVES)
         result = recalled(function, result_class(function), arguments)
-        if out is not None:
+        if saves:
             result.save(out, figures)
         return result
 

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from stethos.data.chats import Chat
-from stethos.data.ragged import Ragged, runs
+from stethos.data.ragged import Integers, Ragged, runs
 from stethos.engine.chat import render
 from stethos.engine.fingerprint import fingerprint, function_key
 from stethos.engine.generation.contract import Draw, Prompt, Sample, cached_samples
@@ -21,6 +21,7 @@ from stethos.engine.generation.tree_decoder import TreeDecoder
 from stethos.engine.kernels import fast_kernels
 from stethos.engine.model import Model
 from stethos.engine.planning import best_layout, reach
+from stethos.engine.shrinking import shrinking
 from stethos.engine.stack import Stack, unwrapped
 from stethos.engine.taps import evaluating
 from stethos.engine.tree import shared_with_previous
@@ -74,8 +75,13 @@ class LocalWriter:
         return frozenset({*ends, self.model.tokenizer.eos_token_id} - {None})
 
     def _written(self, draws: list[Draw], description: str) -> Iterator[tuple[int, Sample]]:
-        rows, encoded = [], dict[str, tuple[str, list[int]]]()
-        for place, draw in enumerate(draws):
+        return shrinking(partial(self._attempt, draws, description), np.arange(len(draws)))
+
+    def _attempt(
+        self, draws: list[Draw], description: str, places: Integers, share: float
+    ) -> Iterator[tuple[int, Sample]]:
+        self._share, rows, encoded = share, [], dict[str, tuple[str, list[int]]]()
+        for place, draw in ((place, draws[place]) for place in places.tolist()):
             if (key := digest(draw.prompt)) not in encoded:
                 encoded[key] = self._encoded(draw.prompt)
             row = self._row(place, draw, *encoded[key])
@@ -163,7 +169,8 @@ class LocalWriter:
         budget = _free_bytes(like.device) // 3 if like.is_cuda else _CPU_BYTES
         logits = 12 * self.model.vocabulary
         costs = (own + np.array([row.room for row in rows])) * per_token + logits
-        return (rows[run] for run in runs(costs.clip(min=budget // _MOST_ROWS), budget))
+        waves = runs(costs.clip(min=budget // _MOST_ROWS), int(self._share * budget))
+        return (rows[run] for run in waves)
 
 
 def _free_bytes(device: torch.device) -> int:

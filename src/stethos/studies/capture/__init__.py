@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from stethos.errors import InputError
 from stethos.notices import notify
+from stethos.ranks import this_rank
 from stethos.workflows.options import ReadOptions
 from stethos.workflows.study import announce_columns, with_options
 
@@ -29,7 +30,7 @@ def capture(model: Any, data: Any, **options: Unpack[ReadOptions]) -> "Activatio
     from stethos.store.activations import check_destination
     from stethos.workflows.reading import open_model, read, weights_fingerprint
 
-    if (out := options["out"]) is not None:
+    if (out := options["out"] if this_rank().leads else None) is not None:
         check_destination(out)
     if len(examples.table.columns) > 1:
         announce_columns({"text": examples.text}, options)

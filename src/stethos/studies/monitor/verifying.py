@@ -9,6 +9,7 @@ from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
 from stethos.errors import InputError
 from stethos.notices import notify
+from stethos.ranks import this_rank
 from stethos.reports.result import Verdict
 from stethos.stats.thresholds import alarms_allowed
 from stethos.studies.monitor.figures import percent
@@ -66,7 +67,7 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> VerifyResult:
     if code == "broken":
         return result
     result = result.holding(monitor)
-    if options["out"] is None:
+    if options["out"] is None and this_rank().leads:
         notify(f"Saved in {result.save(original.verified_folder(dir, identity))}.")
     return result
 

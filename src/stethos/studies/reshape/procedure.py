@@ -9,8 +9,9 @@ from stethos.data.ragged import Integers
 from stethos.engine.feeds import Feed, TextFeed, predicts
 from stethos.engine.taps import Tap, evaluating, select
 from stethos.errors import InputError
+from stethos.ranks import this_rank
 from stethos.reports.folder import check_folder
-from stethos.reports.result import Provenance, Verdict
+from stethos.reports.result import Verdict
 from stethos.stats import measures
 from stethos.stats.measures import Array
 from stethos.studies.reshape.figures import METRICS
@@ -21,7 +22,7 @@ from stethos.studies.reshape.targets import at_depths, target_map
 from stethos.studies.reshape.training import Training, trainable_copy
 from stethos.workflows.feeding import feed_for
 from stethos.workflows.maps import cells_of
-from stethos.workflows.provenance import versions
+from stethos.workflows.provenance import provenance
 from stethos.workflows.reading import open_model, weights_fingerprint
 
 _POSITIONS = 64  # of a text, at which predictions are distilled and scored
@@ -29,7 +30,7 @@ _VALIDATION_TOKENS = 2048
 
 
 def run(request: Request) -> ReshapeResult:
-    if out := request.lineup.options["out"]:
+    if (out := request.lineup.options["out"]) and this_rank().leads:
         check_folder(out, files=[WEIGHTS_FILE, "config.json", "tokenizer.json"])
     return _Run(request).result()
 
@@ -121,13 +122,11 @@ class _Run:
                 *table.notes,
                 *(self.student.encoded.notes if isinstance(self.student, TextFeed) else ()),
             ],
-            provenance=Provenance(
-                model=request.lineup.names[0] or f"<{name}>",
-                fingerprint=weights_fingerprint(self.model, self.options),
-                data=table.source,
-                data_hash=table.digest(),
-                settings=request.settings,
-                versions=versions(),
+            provenance=provenance(
+                request.lineup.names[0] or f"<{name}>",
+                weights_fingerprint(self.model, self.options),
+                table,
+                request.settings,
             ),
             name=name,
             kernel=kernel,
