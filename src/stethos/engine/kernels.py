@@ -36,6 +36,22 @@ def _weight(module: nn.Module, steps: bool) -> Tensor | None:
 
 
 @contextmanager
+def training_kernels(network: nn.Module) -> Iterator[None]:
+    """The faster product for the network's large linear layers, with gradients."""
+
+    def forward(module: nn.Module, x: Tensor) -> Tensor:
+        y = product.trainable_linear(x, _weight(module, False))  # type: ignore[arg-type]
+        return y if module.bias is None else y + module.bias  # type: ignore[operator]
+
+    with ExitStack() as stack:
+        for module in network.modules():
+            weight = None if "forward" in vars(module) else _weight(module, False)
+            if weight is not None and weight.numel() >= 1 << 16:
+                stack.enter_context(replaced(module, "forward", partial(forward, module)))
+        yield
+
+
+@contextmanager
 def fast_kernels(blocks: nn.Module, tokens: int, *, steps: bool = False) -> Iterator[None]:
     """Use the faster kernels within these blocks, for a job of about so many tokens."""
     # A module with a forward of its own belongs to someone else, such as accelerate's offloading.

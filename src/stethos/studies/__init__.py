@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 # Each is a folder here that defines a function of the same name, and a command.
-_PLANNED = "probe ccs erase steer patch geometry compare fingerprint reshape interrogate capture"
-NAMES = tuple(
-    n for n in _PLANNED.split() if Path(__file__).with_name(n).joinpath("__init__.py").exists()
+NAMES = (
+    *("probe", "ccs", "erase", "steer", "patch", "geometry"),
+    *("compare", "fingerprint", "reshape", "recency", "interrogate", "capture"),
 )
 # Each is a folder that defines these functions, and a group of commands.
 GROUPS = {"monitor": ("fit", "score", "verify", "serve")}

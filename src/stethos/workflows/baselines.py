@@ -60,8 +60,13 @@ def lookup(types: Integers, task: Task) -> Array:
     return np.diff(logits) if task.classes == 2 else logits
 
 
+def lengths(texts: list[str]) -> torch.Tensor:
+    """In characters and in words."""
+    return torch.tensor([(len(text), len(text.split())) for text in texts], dtype=torch.float32)
+
+
 def length(texts: list[str], task: Task) -> Array:
-    counts = torch.tensor([(len(text), len(text.split())) for text in texts], dtype=torch.float32)
+    counts = lengths(texts)
     logs = counts.log1p()
     return _best_of([Features(torch.cat([counts, logs, logs.square()], dim=1))], task)
 

@@ -11,15 +11,14 @@ from stethos.data.columns import column
 from stethos.data.prompts import Prompts
 from stethos.data.table import Table, is_blank
 from stethos.errors import InputError
-from stethos.notices import notify
 from stethos.reports.result import Provenance
 from stethos.stats.measures import Array
 from stethos.workflows.examples import Examples, examples_for
 from stethos.workflows.labelled import Labelled, label_examples
 from stethos.workflows.options import ReadOptions, SiteOptions, with_defaults
-from stethos.workflows.provenance import versions
+from stethos.workflows.provenance import provenance
 from stethos.workflows.sources import are_activations, opened
-from stethos.workflows.study import flag, settings_of
+from stethos.workflows.study import announce_columns, flag, settings_of
 from stethos.workflows.task import Task
 
 _HELD_OUT_FOLDS = 2  # of five
@@ -81,21 +80,11 @@ class Asked:
     def found(self, **columns: str | None) -> None:
         """Record the columns in use, and print those that the user did not name."""
         columns = {"text": self.examples.text, **columns}
-        named = self.given | self.options
-        if unnamed := [f"{flag(k)} {v!r}" for k, v in columns.items() if v and not named[k]]:
-            notify(f"Columns found: {', '.join(unnamed)}.")
+        announce_columns(columns, self.given | self.options)
         self.settings.update({name: value for name, value in columns.items() if value})
 
     def provenance(self, model: str, fingerprint: str | None) -> Provenance:
-        table = self.examples.table
-        return Provenance(
-            model=model,
-            fingerprint=fingerprint,
-            data=table.source,
-            data_hash=table.digest(),
-            settings=self.settings,
-            versions=versions(),
-        )
+        return provenance(model, fingerprint, self.examples.table, self.settings)
 
 
 def prompts_of(data: Any, **options: Any) -> Prompts:

@@ -18,7 +18,7 @@ from stethos.workflows.examples import Examples
 from stethos.workflows.labelled import row_groups
 from stethos.workflows.lineup import Lineup
 from stethos.workflows.options import ReadOptions
-from stethos.workflows.provenance import versions
+from stethos.workflows.provenance import provenance
 from stethos.workflows.reading import open_model, read, weights_fingerprint
 
 Unit = Literal["text", "word", "token", "row"]
@@ -70,14 +70,8 @@ class Paired:
         return self.examples.word(row, int(self.places[index]))
 
     def provenance(self, settings: dict[str, Any]) -> Provenance:
-        return Provenance(
-            model=self.sides[0].source,
-            fingerprint=self.sides[0].fingerprint,
-            data=self.examples.table.source,
-            data_hash=self.examples.table.digest(),
-            settings=settings,
-            versions=versions(),
-        )
+        first = self.sides[0]
+        return provenance(first.source, first.fingerprint, self.examples.table, settings)
 
 
 def read_paired(lineup: Lineup, *, by_word: bool = False, keep_models: bool = False) -> Paired:

@@ -28,6 +28,7 @@ def probe(
     penalty: float | None = None,
     random_weights: bool = False,
     description_length: bool | None = None,
+    balance: list[str] | None = None,
     seed: int = 0,
     **options: Unpack[ReadOptions],
 ) -> "ProbeResult":
@@ -54,6 +55,8 @@ def probe(
         penalty: A fixed L2 penalty (1 / scikit-learn's C). By default it is chosen for each fold.
         random_weights: Add the same architecture with random weights as a baseline.
         description_length: Measure each layer's compression of the labels. By default for words.
+        balance: See if the probe survives matching the classes on each of these: a column,
+            length, or statistics of the activations or of the logits.
         seed: For the folds and the control.
     """
     from stethos.studies.probe.request import Request

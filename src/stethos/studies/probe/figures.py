@@ -17,6 +17,7 @@ from stethos.reports.blocks import (
 )
 from stethos.reports.charts import Curve, curves, heat_map, scatter
 from stethos.stats.estimate import Estimate
+from stethos.workflows.balances import balance_table
 
 if TYPE_CHECKING:
     from stethos.studies.probe.result import (
@@ -37,6 +38,7 @@ def probe_blocks(result: "ProbeResult") -> Iterator[Block]:
         _layers,
         _view,
         _baselines,
+        _balances,
         _selectivity,
         _compression,
         _heads,
@@ -155,6 +157,10 @@ def _baselines(result: "ProbeResult") -> Iterator[Block]:
         "computed.",
         shown="both",
     )
+
+
+def _balances(result: "ProbeResult") -> Iterator[Block]:
+    yield balance_table(result.balances)
 
 
 def _selectivity(result: "ProbeResult") -> Iterator[Block]:

@@ -8,6 +8,7 @@ import torch
 
 from stethos.data import splits
 from stethos.errors import InputError
+from stethos.methods.balancing import state_statistics
 from stethos.methods.devices import choose_device
 from stethos.methods.probes import linear, neural
 from stethos.methods.probes.contract import Fitted
@@ -28,9 +29,10 @@ from stethos.studies.probe.result import (
 )
 from stethos.studies.probe.scores import controlled_scores, scores_of
 from stethos.studies.probe.verdict import verdict
-from stethos.workflows.baselines import baseline_scores
+from stethos.workflows.balancing import balance, logit_statistics
+from stethos.workflows.baselines import baseline_scores, lengths
 from stethos.workflows.labelled import Labelled
-from stethos.workflows.reading import open_model, provenance_of, read
+from stethos.workflows.reading import encode_prompts, open_model, provenance_of, read
 from stethos.workflows.search import Layer, Search, search
 from stethos.workflows.sweep import Sweep
 from stethos.workflows.task import Task
@@ -113,6 +115,10 @@ class _Run:
         features, penalty = self.units.features(best), found.penalties[best]
         provenance = self._provenance()
         final = self.sweep.fit(features, np.ones((1, len(task)), dtype=bool), penalty)
+        balances = [
+            balance(name, self.sweep, features, self._statistics(name, features))
+            for name in self.request.balance
+        ]
         elsewhere = self._elsewhere(found, features, final)
         origin = self.units.activations.origin
         result = ProbeResult(
@@ -122,6 +128,7 @@ class _Run:
                 scores,
                 p_value,
                 baselines,
+                balances,
                 model=origin.model.strip("<>") if origin else "this network",
                 label=self.data.label,
                 place=f"layer {best.layer}" + ("" if best.head is None else f", head {best.head}"),
@@ -142,6 +149,7 @@ class _Run:
             layers=list(self.layers.values()),
             baselines=baselines,
             learning_curve=curves.learning_curve(self.sweep, features, penalty, self.order),
+            balances=balances,
             mistakes=mistakes(self.data, task, held_out),
             view=self.viewer.view(),
         )
@@ -174,6 +182,21 @@ class _Run:
             fields = scores_of(task, scores)
             baselines.append(Baseline(name=name, margin=margin, beaten=margin.low > 0, **fields))
         return baselines
+
+    def _statistics(self, name: str, features: Features) -> torch.Tensor:
+        """What the classes are matched on, for each unit."""
+        if (values := self.request.balance[name]) is not None:
+            return torch.from_numpy(values[self.data.rows])
+        if name == "length":
+            return lengths(self.data.forms()).log1p()
+        if name == "activations":
+            return state_statistics(features.states)
+        origin = self.units.activations.origin
+        if not (hasattr(self.model, "tokenizer") and origin and origin.positions is not None):
+            raise InputError("--balance logits needs a language model, given by name or loaded.")
+        texts = encode_prompts(self.model, self.data.examples, self.options).sequences
+        reads = (texts.starts[origin.rows] + origin.positions)[self.units.states]
+        return logit_statistics(self.model, texts, reads)
 
     def _elsewhere(self, found: Search, features: Features, final: Fitted) -> dict[str, Any]:
         """The fields on transfer."""

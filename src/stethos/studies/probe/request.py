@@ -12,6 +12,7 @@ from stethos.data.labels import Labels
 from stethos.data.pairs import unpaired
 from stethos.errors import InputError
 from stethos.notices import notify
+from stethos.studies.probe.confounds import confounds
 from stethos.workflows.examples import examples_for, read_data
 from stethos.workflows.labelled import Labelled, group_names, label_examples
 from stethos.workflows.options import ReadOptions
@@ -42,6 +43,7 @@ class Request:
     matrix: bool
     random_weights: bool
     description_length: bool
+    balance: dict[str, Any]  # each column's values as numbers, or None for what is built in
     seed: int
 
     @classmethod
@@ -77,12 +79,13 @@ class Request:
             matrix=given["matrix"],
             random_weights=given["random_weights"],
             description_length=words if (asked := given["description_length"]) is None else asked,
+            balance=confounds(given["balance"] or [], data, method),
             seed=given["seed"],
         )
 
 
 def _labelled(model: Any, data: Any, given: dict[str, Any], like: Labels | None = None) -> Labelled:
-    options, domain = given["options"], given["domain"]
+    options, others = given["options"], [given["domain"], *(given["balance"] or ())]
     label, group, positive = given["label"], given["group"], given["positive"]
     if given["contrast"]:
         if label or data is None or are_activations(model):
@@ -90,10 +93,10 @@ def _labelled(model: Any, data: Any, given: dict[str, Any], like: Labels | None 
         pairs = unpaired(read_data(data, options), options["text"], given["contrast"], group)
         data, label, group = pairs.table, pairs.label, pairs.group
         options, positive = options | {"text": pairs.text}, positive or pairs.text
-    examples = examples_for(model, data, options, besides=[label, group, domain])
+    examples = examples_for(model, data, options, besides=[label, group, *others])
     numeric = True if given["method"] == "ridge" else given["numeric"]
     return label_examples(
-        examples, label, group, positive=positive, numeric=numeric, like=like, besides=[domain]
+        examples, label, group, positive=positive, numeric=numeric, like=like, besides=others
     )
 
 

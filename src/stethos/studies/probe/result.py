@@ -7,6 +7,7 @@ from stethos.reports.blocks import Block
 from stethos.reports.result import Record, Result
 from stethos.stats.estimate import Estimate
 from stethos.studies.probe.figures import probe_blocks
+from stethos.workflows.balances import Balance
 
 
 class Scores(Record):
@@ -114,6 +115,7 @@ class ProbeResult(ControlledScores, Result):
     domains: list[Transfer] = []  # each domain scored by a probe trained on all the others
     transfer_matrix: TransferMatrix | None = None
     learning_curve: LearningCurve | None = None
+    balances: list[Balance] = []
     mistakes: list[Mistake]
     view: View
 

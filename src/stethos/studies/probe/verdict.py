@@ -3,6 +3,7 @@
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
 from stethos.studies.probe.result import Baseline, ControlledScores, Scores
+from stethos.workflows.balances import Balance, balance_warning
 
 LEVEL = 0.05
 # With no finding, an interval that reaches these has not ruled out a strong one.
@@ -14,6 +15,7 @@ def verdict(
     scores: ControlledScores,
     p_value: float,
     baselines: list[Baseline],
+    balances: list[Balance],
     *,
     model: str,
     label: str,
@@ -52,7 +54,8 @@ def verdict(
     return Verdict(
         code="encoded",
         text=f"{model} represents “{label}”, best at {place}: the probe {how_well}, against "
-        f"{against} and {_written(fit, scores)} for the closest baseline ({rival.name}).{lead}",
+        f"{against} and {_written(fit, scores)} for the closest baseline ({rival.name}).{lead}"
+        + balance_warning(balances),
     )
 
 

@@ -2,23 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers.pytorch_utils import Conv1D
 
 from stethos.data.ragged import Integers, runs
 from stethos.engine.feeds import Feed, TensorFeed, divergence
-from stethos.engine.patching import replaced
+from stethos.engine.kernels import training_kernels
 from stethos.engine.taps import Tap, evaluating
-from stethos.errors import InputError
-from stethos.methods import product
+from stethos.engine.training import trainable
 from stethos.methods.similarity import kernels
 from stethos.methods.similarity.layers import FEWEST_ROWS
 from stethos.notices import progress
@@ -58,7 +53,7 @@ class Training:
         with progress("Reshaping", steps, "step") as bar:
             for step, batch in zip(range(1, steps + 1), self._batches(rows, random), strict=False):
                 optimiser.zero_grad()
-                with torch.enable_grad(), _fast_products(self.student.network):
+                with torch.enable_grad(), training_kernels(self.student.network):
                     self._loss(batch, weight, random).backward()
                 if nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
                     optimiser.step()
@@ -99,7 +94,7 @@ class Training:
             shares = torch.as_tensor(random.random([real] + [1] * (batch.ndim - 1))).to(batch)
             inputs = torch.cat([batch, batch.lerp(batch.roll(1, 0), shares)])
             teacher, rows = replace(teacher, inputs=inputs), np.arange(2 * real)
-        with evaluating(teacher.network), _fast_products(teacher.network):
+        with evaluating(teacher.network), training_kernels(teacher.network):
             wanted = teacher.run(rows).logits
         student = teacher.through(self.student.network) if real else self.student
         outputs = student.run(rows, self.taps)
@@ -131,34 +126,6 @@ def _rate(steps: int, step: int) -> float:
     return min(1, (step + 1) / (1 + steps / 20)) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
-@contextmanager
-def _fast_products(network: nn.Module) -> Iterator[None]:
-    def forward(module: nn.Module, x: Tensor) -> Tensor:
-        weight, bias = module.get_parameter("weight"), getattr(module, "bias", None)
-        y = product.trainable_linear(x, weight.T if type(module) is Conv1D else weight)
-        return y if bias is None else y + bias
-
-    with ExitStack() as stack:
-        for module in network.modules():
-            weight = getattr(module, "weight", None)
-            plain = type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module)
-            large = type(weight) is nn.Parameter and weight.numel() >= 1 << 16
-            if plain and large and product.uses_onednn(module.get_parameter("weight")):
-                stack.enter_context(replaced(module, "forward", partial(forward, module)))
-        yield
-
-
 def trainable_copy(feed: Feed) -> Feed:
-    """In float32, without dropout, and with any adapter merged. Token embeddings stay fixed."""
-    copy: Any = deepcopy(getattr(feed.network, "_orig_mod", feed.network))
-    copy = copy.merge_and_unload() if hasattr(copy, "merge_and_unload") else copy
-    weights = list(copy.parameters())
-    if not weights or any(w.is_meta or not w.is_floating_point() for w in weights):
-        raise InputError(
-            "This model's weights are quantised, offloaded or absent. Give a plain one."
-        )
-    copy = copy.float().eval().requires_grad_()
-    if not isinstance(feed, TensorFeed):
-        for table in filter(None, (copy.get_input_embeddings(), copy.get_output_embeddings())):
-            table.requires_grad_(False)
-    return feed.through(copy)
+    """Token embeddings stay fixed."""
+    return feed.through(trainable(feed.network, embeddings=isinstance(feed, TensorFeed)))

@@ -1,0 +1,303 @@
+"""Train in stages, read the model, and set what is found beside all that could refute it."""
+
+from contextlib import nullcontext
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from stethos.data.table import Table
+from stethos.engine.loading import load
+from stethos.engine.readouts import predicts_tokens
+from stethos.engine.sites import block_taps
+from stethos.engine.stack import Stack
+from stethos.engine.taps import select
+from stethos.engine.training import Recipe, joined
+from stethos.errors import InputError
+from stethos.methods.balancing import state_statistics
+from stethos.methods.devices import choose_device
+from stethos.ranks import this_rank
+from stethos.stats.estimate import Estimate
+from stethos.stats.measures import Array
+from stethos.store.activations import Activations
+from stethos.studies.recency import confounds, entities, maps
+from stethos.studies.recency.analysis import Analysis
+from stethos.studies.recency.experiment import Experiment
+from stethos.studies.recency.history import History, Staged
+from stethos.studies.recency.own import Own
+from stethos.studies.recency.presets import PRESETS, Preset
+from stethos.studies.recency.request import Request
+from stethos.studies.recency.result import (
+    MADE_UP,
+    Control,
+    FollowUp,
+    LayerAccuracy,
+    Losses,
+    RecencyResult,
+    Template,
+)
+from stethos.studies.recency.schedules import Coach
+from stethos.studies.recency.states import identity, states_of
+from stethos.studies.recency.verdict import LEVEL, MIXED, RECOMBINED, UNTRAINED, verdict
+from stethos.studies.recency.wording import STYLES
+from stethos.workflows.balances import Balance
+from stethos.workflows.balancing import accuracy, balance, logit_statistics
+from stethos.workflows.options import ModelOptions
+from stethos.workflows.provenance import provenance
+from stethos.workflows.reading import encode_prompts, weights_fingerprint
+from stethos.workflows.sweep import Outcome
+
+_POINTS_OF_A_LOSS = 20
+
+
+def run(request: Request) -> RecencyResult:
+    with joined() if request.trains else nullcontext():
+        return _Run(request).result()
+
+
+class _Run:
+    def __init__(self, request: Request) -> None:
+        self.request, self.given, self.options = request, request.given, request.options
+        self.seed, device = self.given["seed"], choose_device(self.options["device"])
+        self.source = self._opened(request.model, self.options["revision"])
+        if not isinstance(self.source, Activations):
+            select(block_taps(Stack.of(self.source).blocks), self.options["layers"])  # or refuse
+        self.settings, self.notes = dict(request.settings), list[str]()
+        self.preset = self._preset(device)
+        self.history = self._history()
+        self.analysis = Analysis(self.history, self.seed, device)
+        self.losses: list[Losses] = []
+        if request.trains:
+            self.base, self.model = self.source, self._train()
+        else:
+            self.base, self.model = self._opened(request.base, None), self.source
+
+    def _opened(self, model: Any, revision: str | None) -> Any:
+        if model is None or isinstance(model, Activations):
+            return model
+        given = {name: self.options[name] for name in ModelOptions.__annotations__}  # type: ignore[literal-required]
+        opened = load(model, device=self.options["device"], **given | {"revision": revision})
+        if not opened.causal:
+            raise InputError(f"{opened.name} is not a decoder. Give one, or its activations.")
+        return opened
+
+    def _preset(self, device: torch.device) -> Preset:
+        name = self.given["preset"] or ("gpu" if device.type == "cuda" else "cpu")
+        self.settings |= {"preset": name} if self.request.trains else {}
+        changes = {f.name: v for f in fields(Preset) if (v := self.given.get(f.name)) is not None}
+        # The user's groups may be larger than a batch.
+        return replace(
+            PRESETS[name], **changes | ({"together": False} if self.request.data else {})
+        )
+
+    def _history(self) -> History:
+        data, preset = self.request.data, self.preset
+        if data is None:
+            sizes = preset.entities, self.given["stages"] or 2
+            random = np.random.default_rng([self.seed, 1])
+            return entities.invent(
+                self.source, STYLES[preset.style], *sizes, self.given["level"], random
+            )
+        staged = self._staged(data)
+        probed = self._staged(self.request.test) if self.request.test else staged
+        unit = "texts" if data.examples.prompts else "rows"
+        return History(data.names, probed, staged if self.request.trains else None, unit)
+
+    def _staged(self, own: Own) -> Staged:
+        rows, shown = None, list(map(own.examples.shown, range(len(own.stages))))
+        self.notes += own.examples.table.notes
+        if not isinstance(self.source, Activations):
+            encoded = encode_prompts(self.source, own.examples, self.options)
+            rows = encoded.sequences
+            self.notes += encoded.notes
+            if self.request.trains and rows.lengths.min() < 2:
+                where = own.examples.table.where(int(rows.lengths.argmin()))
+                raise InputError(f"The text of {where} is one token, so it teaches nothing.")
+        return Staged(rows, own.stages, own.groups, shown)
+
+    def _train(self) -> Any:
+        preset, known = self.preset, identity(self.source, self.options["cache"])
+        recipe = Recipe(
+            preset.learning_rate, preset.optimiser, self.given["lora"], preset.embeddings
+        )
+        self.coach = Coach(self.source, known, recipe, preset.batch, self.seed)
+        self.plan = Experiment(self.history, self.history.trained, preset, self.given)  # type: ignore[arg-type]
+        others = [*self.plan.follow_ups().values(), *[[self.plan.mixed]] * preset.mixed_control]
+        others += [self._reporting()] if self.given["self_report"] else []
+        self.coach.announce([self.plan.stages, *others])
+        model, losses = self.coach.trained(self.plan.stages)
+        for phase, steps in zip(self.plan.stages, losses, strict=True):
+            parts = np.array_split(steps, min(len(steps), _POINTS_OF_A_LOSS))
+            self.losses.append(Losses(phase=phase.name, values=[part.mean() for part in parts]))
+        if (folder := self.given["save_model"]) and this_rank().leads:
+            for part in (model.borrowed, model.tokenizer):
+                part.save_pretrained(folder.expanduser())
+        return model
+
+    def _read(self, model: Any, rows: Any = None, layers: list[int] | None = None) -> Activations:
+        rows = self.history.probed.rows if rows is None else rows
+        found = states_of(model, rows, layers or self.options["layers"], self.options["cache"])
+        if len(found) != len(self.history.probed) * len(self.history.probed.templates):
+            raise InputError("The activations must have one state for each row of the data.")
+        return found
+
+    def _states(self, model: Any, rows: Any = None) -> torch.Tensor:
+        return self.analysis.states(self._read(model, rows, [self.layer]), self.layer)
+
+    def _by_layer(self, activations: Activations) -> dict[int, Outcome]:
+        if found := self.analysis.by_layer(activations):
+            return found
+        raise InputError("Every row has the same state at every layer read. Check --layers.")
+
+    def result(self) -> RecencyResult:
+        analysis, history, task = self.analysis, self.history, self.analysis.task
+        activations = self._read(self.model)
+        layers = self._by_layer(activations)
+        self.layer = min(layers, key=lambda layer: layers[layer].errors.mean())
+        outcome, penalty = analysis.nested(layers), layers[self.layer].penalty
+        self.scores, states = outcome.scores, analysis.states(activations, self.layer)
+        self.axes = analysis.axes(states)
+        places = analysis.placed(states, self.axes)
+        before, untrained_centroids = self._before()
+        controls = self._controls(outcome, before)
+        features, centroids = analysis.features(states), self._centroids(places)
+        balances = self._balances(features)
+        headline, auroc = accuracy(task, self.scores), task.auroc(self.scores).proportion()  # type: ignore[union-attr]
+        p_value, origin = task.p_value(self.scores), getattr(self.source, "origin", None)
+        name = self.request.source or getattr(self.source, "name", None) or "<Activations>"
+        table = self.request.data.examples.table if self.request.data else None
+        return RecencyResult(
+            verdict=verdict(
+                headline,
+                auroc,
+                p_value,
+                controls,
+                balances,
+                model=(origin.model if origin else name).strip("<>"),
+                layer=self.layer,
+                unit=history.unit,
+            ),
+            notes=self.notes,
+            provenance=provenance(
+                name,
+                weights_fingerprint(self.source, self.options),
+                table or Table(MADE_UP, {"item": history.probed.shown}),
+                self.settings,
+            ),
+            stages=dict(zip(history.names, analysis.whole.class_sizes(), strict=True)),
+            unit=history.unit,
+            accuracy=headline,
+            auroc=auroc,
+            untrained_accuracy=controls[0].accuracy if before else None,
+            p_value=p_value,
+            best_layer=self.layer,
+            controls=controls,
+            layers=[self._layer(n, layers.get(n), before.get(n)) for n in activations.layers],
+            pairs=analysis.pairs(states, penalty, headline),
+            centroids=centroids,
+            untrained_centroids=untrained_centroids,
+            in_order=bool((np.diff([centroid.value for centroid in centroids]) > 0).all()),
+            templates=[
+                Template(
+                    prompt=prompt,
+                    accuracy=accuracy(task, analysis.scores(states[at : at + 1])),
+                    centroids=self._centroids(places[at : at + 1]),
+                )
+                for at, prompt in enumerate(history.probed.templates)
+                if prompt
+            ],
+            view=maps.view(history, places, self.seed),
+            token_map=maps.token_map(self.model, analysis, penalty, self.options),
+            checks=confounds.checks(analysis, features.states),
+            cosines=confounds.cosines(states.mean(0), torch.from_numpy(history.probed.stages)),
+            balances=balances,
+            follow_ups=self._follow_ups(),
+            placed=maps.placed(self.model, self.request, history, states, self.layer),
+            losses=self.losses,
+        )
+
+    def _before(self) -> tuple[dict[int, Outcome], list[Estimate]]:
+        """The untrained model's outcomes, and its centroids on an axis of its own."""
+        if self.base is None:
+            self.notes.append(
+                "Without --base, a difference in the stages' content would pass for their order."
+            )
+            return {}, []
+        if not self.request.trains and not isinstance(self.base, Activations):
+            shared = (
+                self.base.tokenizer.get_vocab().items() <= self.model.tokenizer.get_vocab().items()
+            )
+            if not shared or self.history.probed.rows.items.max() >= self.base.vocabulary:
+                raise InputError(f"{self.base.name} lacks the model's tokens. Check --base.")
+        activations = self._read(self.base)
+        states = self.analysis.states(activations, self.layer)
+        places = self.analysis.placed(states, self.analysis.axes(states))
+        return self._by_layer(activations), self._centroids(places)
+
+    def _controls(self, outcome: Outcome, before: dict[int, Outcome]) -> list[Control]:
+        analysis, found = self.analysis, dict[str, Array]()
+        if before:
+            found[UNTRAINED] = analysis.nested(before).scores
+        if self.request.trains and self.preset.mixed_control:
+            mixed = self._read(self.coach.trained([self.plan.mixed])[0])
+            found[MIXED] = analysis.nested(self._by_layer(mixed)).scores
+        if self.history.recombined is not None:
+            found[RECOMBINED] = analysis.scores(self._states(self.model, self.history.recombined))
+        tasks = [(name, analysis.task, scores) for name, scores in found.items()]
+        return [
+            Control(
+                name=name,
+                accuracy=accuracy(task, scores),
+                found=task.p_value(scores) < LEVEL,
+                lead=(analysis.task.fit(self.scores) - task.fit(scores)).estimate(),  # type: ignore[operator]
+            )
+            for name, task, scores in [
+                *tasks,
+                ("Labels shuffled", analysis.shuffled, outcome.control),
+            ]
+            if scores is not None
+        ]
+
+    def _layer(self, number: int, after: Outcome | None, before: Outcome | None) -> LayerAccuracy:
+        task, shuffled = self.analysis.task, self.analysis.shuffled
+        return LayerAccuracy(
+            layer=number,
+            accuracy=after and accuracy(task, after.scores),
+            untrained_accuracy=before and accuracy(task, before.scores),
+            shuffled_accuracy=after and accuracy(shuffled, after.control),  # type: ignore[arg-type]
+        )
+
+    def _centroids(self, places: Array) -> list[Estimate]:
+        return self.analysis.centroids(places[..., 0].mean(0))
+
+    def _balances(self, features: Any) -> list[Balance]:
+        statistics = {"six statistics of the state": state_statistics(features.states)}
+        if not isinstance(self.model, Activations) and predicts_tokens(self.model):
+            rows = self.history.probed.rows
+            each = logit_statistics(self.model, rows, rows.starts + rows.lengths - 1)
+            mean = each.unflatten(0, (-1, len(self.history.probed))).mean(0)
+            statistics["seven statistics of the logits"] = mean[self.analysis.ends]
+        return [balance(on, self.analysis.sweep, features, s) for on, s in statistics.items()]
+
+    def _reporting(self) -> Any:
+        taught = self.analysis.task.folds > 0
+        return self.plan.reporting(
+            self.analysis.ends[taught], self.analysis.task.labels.values[taught]
+        )
+
+    def _follow_ups(self) -> list[FollowUp]:
+        analysis, found = self.analysis, []
+        for name, schedule in self.plan.follow_ups().items() if self.request.trains else ():
+            states = self._states(self.coach.trained(schedule)[0])
+            centroids = self._centroids(analysis.placed(states, self.axes))
+            told = accuracy(analysis.task, analysis.scores(states))
+            found.append(FollowUp(name=name, accuracy=told, centroids=centroids))
+        if self.given["self_report"]:
+            asked = analysis.task.folds == 0
+            odds = self.plan.reported(
+                self.coach.trained(self._reporting())[0], analysis.ends[asked]
+            )
+            said = accuracy(analysis.task.take(asked), odds)
+            found.append(FollowUp(name="The model's own report", accuracy=said))
+        return found
