@@ -18,7 +18,7 @@ def shrinking(
     finished = np.zeros(rows.max(initial=0) + 1, dtype=bool)
     for share in _SHARES:
         try:
-            for done in compute(rows[~finished[rows]], share):
+            for done in compute(left, share) if len(left := rows[~finished[rows]]) else ():
                 finished[done[0]] = True
                 yield done
             return

@@ -1,6 +1,7 @@
 """One measurement under many edits, computing again only what each edit can change."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,11 +16,15 @@ from stethos.engine.planning import best_layout, reach, rescaled_beyond, token_b
 from stethos.engine.pruning import pruned
 from stethos.engine.readouts import Readout, Seen
 from stethos.engine.resuming import can_resume, resumed
+from stethos.engine.shrinking import shrinking
 from stethos.engine.stack import Stack
 from stethos.engine.taps import Tap, evaluating, read_taps
-from stethos.engine.tree import prefix_order, shared_with_previous
+from stethos.engine.tree import in_work_order
 from stethos.errors import InputError
 from stethos.notices import progress
+from stethos.store.shards import Piece, Shards
+from stethos.store.sharing import through_cache
+from stethos.store.steps import next_step
 
 
 def sweep(
@@ -29,14 +34,7 @@ def sweep(
 
     Reads, like a variant's marks, go by a token's place in `sequences.items`.
     """
-    budget = token_budget(readout.stack)
-    while True:
-        try:
-            return _Sweep(sequences, reads, readout, variants, budget).run()
-        except torch.OutOfMemoryError:
-            if budget == 1:
-                raise
-            budget = max(1, budget // 4)
+    return _Sweep(sequences, reads, readout, variants).run()
 
 
 def takes_tree(stack: Stack, sequences: Ragged) -> bool:
@@ -62,15 +60,14 @@ class _Sweep:
         reads: Integers,
         readout: Readout,
         variants: Sequence[Variant],
-        budget: int,
     ) -> None:
-        self.budget = budget  # of tokens in a pass
         self.sequences, self.readout, self.variants = sequences, readout, variants
         self.body = editable(Stack.of(readout.stack.model))
         self.places = Places(self.body)
         counts = np.bincount(reads, minlength=len(sequences.items))
         self.reads_at = Ragged.split(np.argsort(reads, kind="stable"), counts)
         self.is_read = counts > 0
+        self.reads_of = Ragged.split(self.reads_at.items, np.add.reduceat(counts, sequences.starts))
         self.values: Tensor | None = None
         latest = min(place.after for place in readout.places) if can_resume(self.body) else 0
         self.by_layer: dict[int, list[int]] = {}  # the variants that resume from each layer
@@ -79,22 +76,13 @@ class _Sweep:
             self.by_layer.setdefault(layer, []).append(index)
 
     def run(self) -> Tensor:
-        tokens, depth = len(self.sequences.items), len(self.body.blocks)
-        costs = {n: len(found) * (depth - n + 1) for n, found in self.by_layer.items()}
-        total = depth + sum(costs.values())
-        work = (tokens + sum(np.count_nonzero(variant.marks) for variant in self.variants)) // 2
-        with (
-            evaluating(self.readout.stack.network),
-            fast_kernels(self.body.holder, int(work)),
-            progress("Editing the model", tokens * total, "step") as bar,
-        ):
-            for slab in self._slabs():
-                stored = self._clean(slab)
-                bar.update(len(slab.tokens) * depth)
-                for layer, indices in self.by_layer.items():
-                    for rerun in slab.reruns([self.variants[index] for index in indices]):
-                        self._rerun(rerun, np.array(indices), layer, stored.get(layer))
-                    bar.update(len(slab.tokens) * costs[layer])
+        compute, wanted = partial(shrinking, self._pieces), self.reads_of.lengths > 0
+        if shards := self._shards():
+            pieces = through_cache(shards, wanted, compute, self._ordered)
+        else:
+            pieces = compute(np.flatnonzero(wanted))
+        for rows, found in pieces:
+            self._room(found[0].shape[2:])[:, self.reads_of.indices(rows)] = found[0].movedim(0, 1)
         if self.values is None:
             raise InputError("There is no token to score. Give longer texts.")
         if not self.values.isfinite().all():
@@ -103,24 +91,61 @@ class _Sweep:
             )
         return self.values
 
-    def _slabs(self) -> Iterator[Branches | Repeats]:
+    def _shards(self) -> Shards | None:
+        """Where finished sequences are kept, if the weights are still those of the files."""
+        model, like = self.body.model, self.body.like
+        edits = [[(edit.layer, edit.site) for edit in variant.edits] for variant in self.variants]
+        arrays = self.sequences.items, self.sequences.lengths, self.reads_at.lengths
+        about = "sweep", model.stamp, like.dtype, edits
+        return next_step(about, arrays, self.reads_of.lengths) if model.stamp else None
+
+    def _ordered(self, rows: Integers) -> tuple[Integers, Integers]:
+        return in_work_order(self.sequences, rows, causal=self.body.model.causal)
+
+    def _pieces(self, rows: Integers, share: float) -> Iterator[Piece]:
+        """Each slab's values, as [reads, 1 + variants, ...]."""
+        tokens, depth = self.sequences.indices(rows), len(self.body.blocks)
+        costs = {n: len(found) * (depth - n + 1) for n, found in self.by_layer.items()}
+        total = depth + sum(costs.values())
+        marked = sum(np.count_nonzero(variant.marks) for variant in self.variants)
+        work = len(tokens) * (1 + marked / len(self.sequences.items)) / 2
+        owners, budget = self.sequences.owners, max(1, int(share * token_budget(self.body)))
+        with (
+            evaluating(self.readout.stack.network),
+            fast_kernels(self.body.holder, int(work)),
+            progress("Editing the model", len(tokens) * total, "step") as bar,
+        ):
+            for slab in self._slabs(rows, budget):
+                stored = self._clean(slab)
+                bar.update(len(slab.tokens) * depth)
+                for layer, indices in self.by_layer.items():
+                    for rerun in slab.reruns([self.variants[index] for index in indices]):
+                        self._rerun(rerun, np.array(indices), layer, stored.get(layer))
+                    bar.update(len(slab.tokens) * costs[layer])
+                done = np.unique(owners[slab.tokens])
+                yield Piece(done, {0: self._room()[:, self.reads_of.indices(done)].movedim(0, 1)})
+
+    def _room(self, shape: Sequence[int] = ()) -> Tensor:
+        """For all the values. The first that come decide the shape of one."""
+        if self.values is None:
+            self.values = torch.empty(1 + len(self.variants), len(self.reads_at.items), *shape)
+        return self.values
+
+    def _slabs(self, rows: Integers, budget: int) -> Iterator[Branches | Repeats]:
         """As many sequences at a time as their clean states, keys and values leave room for."""
         stack, body, sequences = self.readout.stack, self.body, self.sequences
         if takes_tree(body, sequences) and not self.readout.whole:
-            rows, budget = prefix_order(sequences), self.budget
-            lengths = sequences.lengths[rows]
-            work = lengths - shared_with_previous(sequences.take(rows)) + lengths // 16
+            rows, work = self._ordered(rows)
+            work = work + sequences.lengths[rows] // 16
             node = 3 * len(body.blocks) * body.width * body.like.element_size()
             room = min((1 << 29 if body.like.is_cpu else 1 << 32) // node, 2 * budget)
             for run in runs(work, room):
                 yield Branches(stack, sequences, rows[run], budget)
             return
-        budget, groups = (
-            min(self.budget, padded_budget(body, sequences)),
-            [np.arange(len(sequences))],
-        )
+        budget, groups = min(budget, padded_budget(body, sequences)), [rows]
         if self.readout.whole:  # a classifier may pool over padding, or look for it
-            groups = [np.flatnonzero(sequences.lengths == n) for n in np.unique(sequences.lengths)]
+            lengths = sequences.lengths[rows]
+            groups = [rows[lengths == length] for length in np.unique(lengths)]
             budget = 1 if getattr(stack.model.config, "pad_token_id", None) is None else budget
         for rows in groups:
             plan = padded_plan(stack, sequences.take(rows), budget)
@@ -182,8 +207,6 @@ class _Sweep:
         distinct, places = np.unique(nodes[copies], return_inverse=True)
         seen = Seen(states[distinct], places, numbers)
         values = self.readout.values(seen).float().cpu()
-        if self.values is None:
-            shape = 1 + len(self.variants), len(self.reads_at.items), *values.shape[1:]
-            self.values = torch.empty(shape)
         # A read that a variant cannot reach keeps its clean value.
-        self.values[slice(None) if variants is None else 1 + variants[copies], numbers] = values
+        which = slice(None) if variants is None else 1 + variants[copies]
+        self._room(values.shape[1:])[which, numbers] = values
