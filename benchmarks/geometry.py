@@ -1,9 +1,10 @@
 """The ablations of `geometry`, beside a hook and a whole forward pass for each.
 
-python benchmarks/geometry.py PAIRS_JSONL [--model NAME] [--controls N]
+python benchmarks/geometry.py PAIRS_JSONL... [--model NAME] [--controls N] [--rounds N]
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from timing import race
 
 import stethos
 from stethos.engine.stack import Stack
+from stethos.methods.product import uses_onednn
 from stethos.studies.geometry import ablation
 
 
@@ -82,19 +84,20 @@ def agreement(theirs, ours):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
+    parser.add_argument("files", type=Path, nargs="+")
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--controls", type=int, default=19)
     parser.add_argument("--rounds", type=int, default=3)
     given = parser.parse_args()
     model = stethos.load(given.model)
-    side, plan = planned_run(model, sampled(given.file), given.controls)
-    sites = plan.rivals["handoff"].sites
-    race(
-        f"{model.name}, {len(plan.edits)} ablations of {len(side.rows)} texts, "
-        f"handoff at layer {sites[0]} of {plan.layers[0]}",
-        lambda: whole_passes(model, side, plan),
-        lambda: ablation.measured(model, side, plan),
-        agreement,
-        given.rounds,
-    )
+    for file in given.files:
+        side, plan = planned_run(model, sampled(file), given.controls)
+        race(
+            f"{model.name}, {file.stem}, {len(plan.edits)} ablations of {len(side.rows)} texts, "
+            f"handoff at layer {plan.rivals['handoff'].sites[0]} of {plan.layers[0]}",
+            partial(whole_passes, model, side, plan),
+            partial(ablation.measured, model, side, plan),
+            agreement,
+            given.rounds,
+            onednn=uses_onednn(Stack.of(model).like),
+        )

@@ -39,12 +39,13 @@ def run(request: Request, model: Any) -> ConceptMap:
     if request.task and request.task.continuations:
         notes += request.task.continuations.notes
     present = found.code in ("settles", "unsettled")
-    if outliers:
-        found = _cautioned(found, "one component swamps the states, as the notes explain")
-    if present and (confounds := " and ".join(cue.name for cue in cues if cue.confound)):
-        found = _cautioned(found, f"the classes also differ in {confounds}")
+    cautions = ["one component swamps the states, as the notes explain"] if outliers else []
     if present:
         notes += edge_notes(mapping)
+        if confounds := " and ".join(cue.name for cue in cues if cue.confound):
+            cautions.append(f"the classes also differ in {confounds}")
+    if cautions:
+        found = Verdict(code=found.code, text=f"{found.text} Beware: {', and '.join(cautions)}.")
     if found.code == "unsettled":
         notes += noise_notes(mapping, request["threshold"])
     if undefined := np.array(mapping.layers)[~mapping.trace.defined].tolist():
@@ -76,10 +77,6 @@ def run(request: Request, model: Any) -> ConceptMap:
         in_sample=in_sample,
         **mapping.fields(),
     ).with_files(files)
-
-
-def _cautioned(found: Verdict, caution: str) -> Verdict:
-    return Verdict(code=found.code, text=f"{found.text} Beware: {caution}.")
 
 
 def _check(activations: Activations, rows: int) -> None:
