@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from contextlib import nullcontext
+from functools import partial
 from itertools import cycle
 
 import psutil
@@ -22,15 +23,17 @@ from timing import race, timed
 
 import stethos
 from stethos.data.read import read_table
+from stethos.methods.product import uses_onednn
 
 
 @torch.inference_mode()
-def plain_pass(monitor, texts, head, batch_size=32):
-    """Every layer, in length-sorted batches, and then the same probe."""
+def plain_pass(monitor, texts, by_length, head, batch_size=32):
+    """Every layer, in padded batches, and then the same probe."""
     model, scores = monitor.model, torch.empty(len(texts))
     network = model.borrowed if head else model.borrowed.base_model
     ids = [[model.start_id, *row] for row in model.tokenizer(texts)["input_ids"]]
-    for rows in torch.tensor([len(row) for row in ids]).argsort().split(batch_size):
+    order = torch.tensor(list(map(len, ids))).argsort() if by_length else torch.arange(len(ids))
+    for rows in order.split(batch_size):
         batch = [torch.tensor(ids[row]) for row in rows]
         padded = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True).to(network.device)
         states = network(padded, output_hidden_states=True, use_cache=False).hidden_states
@@ -40,14 +43,19 @@ def plain_pass(monitor, texts, head, batch_size=32):
 
 
 def scoring(monitor, texts, rounds):
-    for head, name in ((True, "a plain full pass"), (False, "the same without its output head")):
+    baselines = {
+        "a plain full pass": {"by_length": False, "head": True},
+        "one in length-sorted batches": {"by_length": True, "head": True},
+        "that without its output head": {"by_length": True, "head": False},
+    }
+    for name, how in baselines.items():
         race(
             f"Scoring {len(texts)} texts at layer {monitor.spec.layer}, beside {name}",
-            lambda head=head: plain_pass(monitor, texts, head),
+            partial(plain_pass, monitor, texts, **how),
             lambda: torch.tensor([row.score for row in monitor.score(texts)]),
             lambda theirs, ours: f"largest difference {(theirs - ours).abs().max():.0e}",
             rounds,
-            onednn=head and monitor.model.borrowed.device.type == "cpu",
+            onednn=uses_onednn(next(monitor.model.borrowed.parameters())),
         )
 
 
@@ -64,7 +72,7 @@ def generating(monitors, prompts, tokens, rounds):
     found, ratios, seconds = run(True)[0], [], {}
     for turn in range(rounds):
         for watched in (turn % 2 == 0, turn % 2 == 1):
-            seconds[watched] = timed(lambda watched=watched: run(watched))[0]
+            seconds[watched] = timed(partial(run, watched))[0]
         ratios.append(seconds[True] / seconds[False] - 1)
     replayed = monitors[0].replay(monitors[0].prompts(prompts[0])["input_ids"][0], found.tokens)
     gap = max(abs(a - b) for a, b in zip(found.traces[0].scores, replayed.scores, strict=True))
