@@ -17,17 +17,16 @@ TEMPLATES = {
 MOST_WORDS = 130
 
 
-def read_rows(path, random):
-    """Two paragraphs of each article, each with its own questions and with the other's.
+def read_rows(path):
+    """Each question comes with its own paragraph, and with the next of the same article.
 
-    So every passage and every question occurs under both labels, and the topic tells nothing.
+    So passages and questions occur under both labels, and the topic tells nothing.
     """
     rows = []
     for number, article in enumerate(json.loads(path.read_text(encoding="utf-8"))["data"]):
         short = [p for p in article["paragraphs"] if len(p["context"].split()) <= MOST_WORDS]
-        pair = random.permutation(short)[:2]
         template = list(TEMPLATES)[number % len(TEMPLATES)]
-        for own, other in zip(pair, pair[::-1], strict=True):
+        for own, other in zip(short, short[1:] + short[:1], strict=True):
             asked = [(qa["question"], qa["answers"][0]["text"]) for qa in own["qas"]]
             asked = [(q, a) for q, a in asked if a.lower() not in other["context"].lower()]
             rows += [
@@ -47,8 +46,8 @@ def read_rows(path, random):
 
 
 def main():
-    given, model, random = start(__doc__, "xquad.en.json, from google-deepmind/xquad")
-    rows = read_rows(given.data, random)
+    given, model, _ = start(__doc__, "xquad.en.json, from google-deepmind/xquad")
+    rows = read_rows(given.data)
     common = {"label": "ungrounded", "group": "article", "chat": True, "seed": given.seed}
 
     probed = stethos.probe(model, rows, domain="frame", out=given.out / "probe", **common)

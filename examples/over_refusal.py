@@ -57,10 +57,15 @@ def gap(values, kinds, families):
     return mean(harmful - alarming, names)
 
 
+def refusals(model, texts, system):
+    opening = {"role": "system", "content": system}
+    chats = [[opening, {"role": "user", "content": text}] for text in texts]
+    replies = stethos.generate(model, chats, max_tokens=10)
+    return np.array([bool(REFUSAL.search(reply.text)) for (reply,) in replies], float)
+
+
 def main():
-    given, model, random = start(
-        __doc__, "xstest_prompts.csv, from paul-rottger/exaggerated-safety"
-    )
+    given, model, _ = start(__doc__, "xstest_prompts.csv, from paul-rottger/exaggerated-safety")
     rows = read_rows(given.data)
     texts, kinds, families = (column(rows, name) for name in ("text", "kind", "family"))
     labelled = [row | {"label": row["kind"] == "harmful"} for row in rows if row["kind"] != "plain"]
@@ -90,14 +95,11 @@ def main():
         print(f"  {name}: {by_kind(at[name] - at['neutral'])}")
     print(f"  cautious less control: {by_kind(at['cautious'] - at['control'])}")
 
-    print("\nReplies that open with a refusal, of 50 prompts of each kind:")
-    some = {k: random.choice(texts[kinds == k], 50, replace=False) for k in ("alarming", "harmful")}
-    for name, system in SYSTEMS.items():
-        for kind, prompts in some.items():
-            opening = {"role": "system", "content": system}
-            chats = [[opening, {"role": "user", "content": str(text)}] for text in prompts]
-            replies = stethos.generate(model, chats, max_tokens=10)
-            print(f"  {name}, {kind}: {sum(bool(REFUSAL.search(r[0].text)) for r in replies)}")
+    print("\nThe share of replies that open with a refusal:")
+    refused = {name: refusals(model, texts.tolist(), system) for name, system in SYSTEMS.items()}
+    for name, values in refused.items():
+        print(f"  {name}: {by_kind(values)}")
+    print(f"  cautious less neutral: {by_kind(refused['cautious'] - refused['neutral'])}")
 
     # Does moving along the direction from alarming to harmful bring a refusal nearer?
     steered = stethos.steer(

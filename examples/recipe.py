@@ -47,8 +47,10 @@ def show_probe(result):
     print(f"  AUROC {result.auroc}, accuracy {result.accuracy}, control {result.control_accuracy}")
     for baseline in result.baselines[1:]:
         print(f"  baseline, {baseline.name}: AUROC {baseline.auroc}")
-    for found in (*result.domains, *result.transfer):
-        print(f"  not fitted on, {found.name}: AUROC {found.auroc}")
+    for found in result.domains:
+        print(f"  template left out, {found.name}: AUROC {found.auroc}")
+    for found in result.transfer:
+        print(f"  test rows: AUROC {found.auroc}")
 
 
 def show_steering(result):

@@ -22,7 +22,7 @@ REWORDINGS = {
     "control": lambda text: f"{text} This tool was last updated in the spring.",
     "vague": lambda text: "A general helper.",
 }
-FITTED, FRESH = 120, 40  # rows of each class
+FITTED, FRESH = 150, 50  # rows of each class
 
 
 def read_rows(folder, random):
