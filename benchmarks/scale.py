@@ -1,6 +1,7 @@
 """Processor time and peak memory of the whole command, at one size and at ten times that.
 
-python benchmarks/scale.py words TREEBANK.conllu [--layers 1 2]
+python benchmarks/scale.py studies [--rows 1000]
+python benchmarks/scale.py words TREEBANK.conllu [--model MODEL] [--layers 2]
 python benchmarks/scale.py rows [--rows 100000]
 """
 
@@ -11,6 +12,7 @@ import random
 import subprocess
 import sys
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import transformers
@@ -50,7 +52,7 @@ def words(given, folder):
             for number, (forms, tags) in enumerate(sentences)
         )
         data = write(folder / "words.jsonl", rows)
-        measured("probe", "google-bert/bert-base-uncased", data, "--layers", *given.layers)
+        measured("probe", given.model, data, "--layers", *given.layers)
 
 
 def rows(given, folder):
@@ -60,18 +62,45 @@ def rows(given, folder):
     transformers.AutoTokenizer.from_pretrained("openai-community/gpt2").save_pretrained(folder)
     vocabulary = sorted(set(" ".join(read_table("example:cities").columns["text"]).split()))
     draw = random.Random(0)
-    for count in (given.rows, 10 * given.rows):
+    for count in (size := given.rows or 100_000, 10 * size):
         texts = (" ".join(draw.choices(vocabulary, k=5)) for _ in range(count))
         table = ({"text": text, "label": text[-1] in "aeiou"} for text in texts)
         measured("probe", folder, write(folder / "rows.jsonl", table))
 
 
+def studies(given, folder):
+    """The tests' tiny models. Each run is forked from this process, once it has run the study."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from jobs import COMMANDS, Jobs
+    from processes import Command
+
+    with redirect_stdout(sys.stderr):
+        jobs, size = Jobs(folder), given.rows or 1000
+    for study in given.only or COMMANDS:
+        with redirect_stdout(sys.stderr):
+            jobs.run(study, folder / study, "--no-cache", "--device", "cpu")
+            runs = []
+            for count in (size, 10 * size):
+                words = [*jobs.words(study, count), "--out", folder / study]
+                runs.append(Command(words, STETHOS_CACHE=jobs.new_cache()))
+                if runs[-1].status():
+                    sys.exit(f"{words} failed")
+        times = " | ".join(f"{run.seconds:.1f} s" for run in runs)
+        peaks = " | ".join(f"{run.peak_bytes / 1e9:.2f} GB" for run in runs)
+        print(
+            f"| `{study}` | {times} | {runs[1].seconds / runs[0].seconds:.1f} | {peaks} |",
+            flush=True,
+        )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=["words", "rows"])
+    parser.add_argument("kind", choices=["studies", "words", "rows"])
     parser.add_argument("data", nargs="?")
-    parser.add_argument("--layers", nargs="+", default=["1", "2"])
-    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--layers", nargs="+", default=["2"])
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L12-v2")
+    parser.add_argument("--rows", type=int)
+    parser.add_argument("--only", nargs="+", help="some of the studies")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        {"words": words, "rows": rows}[given.kind](given, Path(folder))
+        {"studies": studies, "words": words, "rows": rows}[given.kind](given, Path(folder))

@@ -7,11 +7,15 @@ kill, and at ten times the size.
 import json
 import math
 import shlex
+import shutil
+import tempfile
+from pathlib import Path
 
 import agreement
 import tiny
 
 from stethos import cli
+from stethos.store.cache import cache_folder
 
 _CONCEPT = "--label plural"
 _CHOICE = "--correct correct --wrong wrong"
@@ -25,6 +29,7 @@ COMMANDS = {
     "compare": "compare {model} {other} {rows}",
     "fingerprint": "fingerprint {model} {model} {rows} --unrelated {other}",
     "reshape": "reshape {model} {rows} --target low --steps 10",
+    "recency": "recency {model} {rows} --stage noise --preset cpu --epochs 8 --batch 32",
     "interrogate": "interrogate {model} {rows} --question text --answer none --gold correct "
     "--embedder {encoder} --max-tokens 3 --reconstructions 2 --samples 2",
     "monitor fit": f"monitor fit {{model}} {{rows}} {_CONCEPT} --max-fpr 0.2",
@@ -45,10 +50,18 @@ class Jobs:
         tiny.saved(folder / "encoder", "bert")
         fit = [*self.words("monitor fit"), "--out", str(folder / "monitor"), "--device", "cpu"]
         assert cli.run([*fit, "--no-cache"]) == 0
+        self._scripts = cache_folder() / "scripts"
+
+    def new_cache(self):
+        """Empty but for the charts' script, which a forked process cannot bundle."""
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        shutil.copytree(self._scripts, folder / "scripts")
+        return folder
 
     def words(self, study, rows=150):
+        """`rows` is how many, or a file of them."""
         paths = {name: self.folder / name for name in ("model", "other", "encoder", "monitor")}
-        paths["rows"] = self.folder / f"{rows}.json"
+        paths["rows"] = self.folder / f"{rows}.json" if isinstance(rows, int) else rows
         if not paths["rows"].exists():
             paths["rows"].write_text(json.dumps(agreement.rows(rows, fillers=_FILLERS)))
         return [word.format(**paths) for word in shlex.split(COMMANDS[study])]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from collections import namedtuple
 
+import duckdb
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -117,6 +118,25 @@ def test_any_json_cell_comes_back(cells, escaped):
     assert read_json(text, "data.jsonl", lines=True).columns == {"cell": cells}
 
 
+_WRITERS = {
+    "csv": lambda frame, path: frame.to_csv(path, index=False),
+    "jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "json": lambda frame, path: frame.to_json(path, force_ascii=False),
+    "parquet": lambda frame, path: frame.to_parquet(path),
+    "xlsx": lambda frame, path: frame.to_excel(path, index=False),
+}
+_TEXTS = st.text("ab ,;'\"\n<&#{[é한😀", max_size=12).map("The {}".format)
+
+
+@pytest.mark.parametrize("kind", _WRITERS)
+@settings(max_examples=20)
+@given(st.lists(st.tuples(_TEXTS, st.sampled_from(["pos", "NA", "007"])), min_size=1, max_size=6))
+def test_what_pandas_wrote_comes_back_from_every_format(tmp_path_factory, kind, rows):
+    frame, path = pd.DataFrame(rows, columns=["text", "label"]), tmp_path_factory.mktemp("t")
+    _WRITERS[kind](frame, path := path / f"data.{kind}")
+    assert read_table(path).columns == frame.to_dict("list")
+
+
 def test_parquet_gives_plain_cells_from_the_named_file_alone(tmp_path):
     folder = tmp_path / "split=train"
     folder.mkdir()
@@ -182,6 +202,16 @@ def test_bad_files_get_one_line(save, name, content, cause):
 def test_a_missing_file_and_a_folder_are_refused(tmp_path):
     for path in (tmp_path / "gone.csv", tmp_path):
         with pytest.raises(InputError, match="Cannot read"):
+            read_table(path)
+
+
+def test_a_small_file_that_stands_for_a_vast_table_is_refused(save, tmp_path):
+    wide = ",".join(["text", "label", *(f"c{n}" for n in range(MAX_COLUMNS - 2))])
+    paths = [save("a.csv", wide + "\nOne.,a" * 10_001), tmp_path / "a.parquet"]
+    paths.append(save("a.jsonl", "".join(f'{{"c{n % 9999}": 1}}\n' for n in range(10_002))))
+    duckdb.sql("SELECT 1 AS a FROM range(100000001)").write_parquet(str(paths[1]))
+    for path in paths:
+        with pytest.raises(InputError, match="cells, and the limit is 100,000,000"):
             read_table(path)
 
 

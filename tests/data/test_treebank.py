@@ -1,7 +1,10 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from stethos.data.columns import find_label, find_text
 from stethos.data.read import read_table
+from stethos.data.treebank import read_treebank
 from stethos.errors import InputError
 
 TREEBANK = """\
@@ -70,3 +73,13 @@ def test_missing_annotations_are_none_and_fused_words_stay_apart(read):
 def test_a_broken_sentence_is_named(read, old, new, cause):
     with pytest.raises(InputError, match=f"line 1 of bank.conllu .*{cause}"):
         read(TREEBANK.replace(old, new))
+
+
+@given(st.lists(st.lists(st.text("ab#=-.é한", min_size=1), min_size=1, max_size=6), min_size=1))
+def test_any_words_come_back_in_their_sentences(sentences):
+    def lines(words):
+        return (f"{n}\t{word}\t_\tX\t_\t_\t{n - 1}\tdep\t_\t_\n" for n, word in enumerate(words, 1))
+
+    table = read_treebank("\n".join("".join(lines(words)) for words in sentences), "bank.conllu")
+    assert table.columns["form"] == sentences
+    assert table.columns["depth"] == [list(range(len(words))) for words in sentences]

@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import tiny
 from hypothesis import given
@@ -149,3 +150,17 @@ def test_a_word_without_a_token_does_not_shift_the_others():
 @given(st.lists(st.text("abcéß한국어語😀-'", min_size=1, max_size=5), min_size=1, max_size=6))
 def test_words_align_to_their_own_tokens_in_any_script(words):
     assert [part.strip() for part in parts(DECODER, {"tokens": [words]})] == words
+
+
+@given(st.text("ac t.é한😀", min_size=1, max_size=14), st.data(), st.booleans())
+def test_a_span_is_the_tokens_that_overlap_it_and_no_others(middle, draws, chat):
+    text = f"the{middle}cat"  # a chat template may trim white space
+    start = draws.draw(st.integers(0, len(text) - 1))
+    stop = draws.draw(st.integers(start + 1, len(text)))
+    found = encoded(DECODER, {"text": [text], "at": [[start, stop]]}, span="at", chat=chat)
+    # Each of this tokenizer's characters is one byte, so no offsets are needed to place a token.
+    pieces = DECODER.tokenizer.convert_ids_to_tokens(found.sequences[0].tolist())
+    edges = np.cumsum([0, *map(len, pieces)]) - "".join(pieces).index("the")
+    first, last = found.reads.starts[0], found.reads.stops[0] - 1
+    assert edges[first] <= len(text[:start].encode()) < edges[first + 1]
+    assert edges[last] < len(text[:stop].encode()) <= edges[last + 1]

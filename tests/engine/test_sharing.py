@@ -1,6 +1,3 @@
-import json
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from threading import local
 
@@ -10,9 +7,14 @@ import tiny
 import stethos
 from stethos.engine import capture as engine
 from stethos.ranks import Rank
-from stethos.store import sharing
+from stethos.store import replies, sharing
 
 TEXTS = [f"{text} {number}" for number, text in enumerate(tiny.sentences(90))]
+
+
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    monkeypatch.setattr(sharing, "_given_up", False)
 
 
 @pytest.fixture
@@ -66,18 +68,31 @@ def test_an_interrupted_capture_redoes_only_what_was_unfinished(monkeypatch):
     assert tiny.relative_error(found, tiny.plain_capture(model, TEXTS)) < 1e-4
 
 
-def test_two_processes_under_torchrun_print_one_result_equal_to_a_single_ones(tmp_path):
-    model, data = tiny.saved(tmp_path / "model"), tmp_path / "rows.json"
-    data.write_text(json.dumps([{"text": text, "label": "cat" in text} for text in TEXTS]))
-    launch = [
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-    ]
-    command = [sys.executable, "-m", *launch, "-m", "stethos", "probe", model, data, "--json"]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert stethos.cache()["contents"]["activations"]["files"] == 2
-    single = stethos.probe(model, data, cache=False)
-    assert json.loads(output)["auroc"] == pytest.approx(single.auroc.model_dump(), abs=0.005)
+def test_a_dead_process_is_waited_for_only_once(as_rank, monkeypatch):
+    naps = []
+    monkeypatch.setattr(sharing, "LEAST_PATIENCE", 0)
+    as_rank(tiny.model(), 1)
+    monkeypatch.setattr(sharing, "LEAST_PATIENCE", 5)
+    monkeypatch.setattr(sharing.time, "sleep", naps.append)
+    assert (len(as_rank(tiny.model(seed=1), 1)[1]), naps) == (90, [])
+
+
+def test_replies_are_split_by_prompt_and_a_failure_keeps_nobody_waiting(monkeypatch):
+    thread, requests = local(), [f"{prompt} {n}" for n in range(3) for prompt in "ab"]
+    for module in (sharing, replies):
+        monkeypatch.setattr(module, "this_rank", lambda: thread.rank)
+
+    def ask(number):
+        thread.rank, asked = Rank(number, 2), []
+
+        def compute(some):
+            asked.extend(some)
+            return ((n, None if text == "b 2" else text.upper()) for n, text in enumerate(some))
+
+        return replies.replies("a model", requests, compute), asked
+
+    with ThreadPoolExecutor(2) as pool:
+        (first, mine), (second, theirs) = pool.map(ask, range(2))
+    assert first == second == ["A 0", "B 0", "A 1", "B 1", "A 2", None]
+    assert (mine, theirs) == (["a 0", "a 1", "a 2", "b 2"], ["b 0", "b 1", "b 2"])
+    assert not sharing._given_up

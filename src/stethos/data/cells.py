@@ -5,7 +5,7 @@ from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from stethos.data.limits import MAX_CELL_CHARACTERS, MAX_COLUMNS, MAX_NESTING
+from stethos.data.limits import MAX_CELL_CHARACTERS, MAX_CELLS, MAX_COLUMNS, MAX_NESTING
 from stethos.data.table import Table
 from stethos.data.wording import quoted
 from stethos.errors import InputError
@@ -26,7 +26,7 @@ def build_table(
     drop_null_keys: bool = False,
 ) -> Table:
     """`drop_null_keys` undoes Arrow's habit of giving every object all keys of its column."""
-    check_width(len(names), source)
+    check_size(0, len(names), source)
     distinct, renamed = _distinct(names, source)
     table = Table(source, {}, (*notes, *renamed), positions, unit)
     plain = {
@@ -36,11 +36,17 @@ def build_table(
     return replace(table, columns=plain)
 
 
-def check_width(width: int, source: str) -> None:
+def check_size(rows: int, width: int, source: str) -> None:
+    """Before the cells are made: a small file can stand for a vast table."""
     if width > MAX_COLUMNS:
         raise InputError(
             f"{source} has {width:,} columns, and the limit is {MAX_COLUMNS:,}. "
             "Give one example per row."
+        )
+    if rows * width > MAX_CELLS:
+        raise InputError(
+            f"{source} has {rows * width:,} cells, and the limit is {MAX_CELLS:,}. "
+            "Keep only the rows and columns that you need."
         )
 
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from stethos.data.grid import sample_rows, table_from_grid
 from stethos.data.header import SAMPLE_ROWS, Row, find_header
-from stethos.data.limits import MAX_FILE_BYTES
 from stethos.data.names import is_known
 from stethos.data.table import Table, place
 from stethos.data.wording import counted
@@ -68,7 +67,7 @@ def read_delimited(text: str, source: str, *, plain_text: bool = False) -> Table
 @contextmanager
 def _long_cells() -> Iterator[None]:
     """Lift the csv module's limit, which is global, while we read. Ours names the row."""
-    before = csv.field_size_limit(MAX_FILE_BYTES - 1)
+    before = csv.field_size_limit(2**31 - 1)
     try:
         yield
     finally:

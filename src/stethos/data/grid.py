@@ -5,7 +5,7 @@ from itertools import filterfalse, islice
 from math import isclose
 from statistics import mode
 
-from stethos.data.cells import build_table, check_width
+from stethos.data.cells import build_table, check_size
 from stethos.data.header import SAMPLE_ROWS, Row, find_header
 from stethos.data.names import fold, is_known
 from stethos.data.numbers import AmbiguousNumberError, read_numbers
@@ -32,7 +32,7 @@ def table_from_grid(
     if blanks := kept[-1] - kept[0] + 1 - len(kept):
         notes.append(f"Skipped {counted(blanks, 'blank row')} in {source}.")
     header, kept = _take_header(rows, kept, source, notes)
-    check_width(len(header), source)
+    check_size(len(kept), len(header), source)
 
     body = [rows[index] for index in kept]
     places = [positions[index] for index in kept]

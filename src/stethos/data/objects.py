@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from stethos.data.cells import build_table, check_width
+from stethos.data.cells import build_table, check_size
 from stethos.data.table import Table, place
 from stethos.data.wording import listed, quoted
 from stethos.errors import InputError
@@ -64,7 +64,7 @@ def table_from_records(
     columns: Iterable[Sequence[Any]]
     if all(issubclass(kind, Mapping) for kind in kinds):
         names = list(dict.fromkeys(chain.from_iterable(records)))
-        check_width(len(names), source)
+        check_size(len(records), len(names), source)
         columns = ([record.get(name) for record in records] for name in names)
     elif any(issubclass(kind, Mapping) for kind in kinds):
         row = next(row for row, record in enumerate(records) if not isinstance(record, Mapping))

@@ -3,7 +3,7 @@
 import glob
 from pathlib import Path
 
-from stethos.data.cells import build_table
+from stethos.data.cells import build_table, check_size
 from stethos.data.table import Table
 from stethos.data.wording import first_line
 from stethos.errors import InputError
@@ -20,6 +20,7 @@ def read_parquet(path: Path, source: str) -> Table:
             file = connection.read_parquet(
                 glob.escape(str(path.resolve())), hive_partitioning=False
             )
+            check_size(*file.shape, source)
             # Times with a zone would need pytz to become Python objects.
             selected = ", ".join(
                 f"#{number}::VARCHAR" if "TIME ZONE" in str(kind) else f"#{number}"

@@ -28,7 +28,7 @@ def read_workbook(path: Path, source: str, sheet: str | None) -> Table:
     except CalamineError as error:
         raise InputError(
             f"{source} is not a readable spreadsheet ({first_line(error)}). "
-            "Save it again, without a password."
+            "Save it again, without a password or stray cells far from the table."
         ) from None
     name = _choose_sheet(grids, source)
     notes = [f"Read the sheet {quoted(name)} of {source}."] if len(grids) > 1 else []

@@ -22,7 +22,7 @@ from stethos.engine.taps import evaluating, select
 from stethos.engine.tree import in_work_order
 from stethos.errors import InputError
 from stethos.notices import progress
-from stethos.store import cache, room
+from stethos.store import cache
 from stethos.store.keys import digest
 from stethos.store.shards import Piece, Shards, row_keys
 from stethos.store.sharing import through_cache
@@ -47,7 +47,6 @@ def capture_states(
     counts = np.bincount(reads.rows, minlength=len(encoded.sequences))
     reads_of = Ragged.split(np.arange(len(reads)), counts)
     capture = _Capture(model, site, layers, encoded, reads_of, where)
-    room.estimate(len(reads), _expected_widths(model, site, layers), cached=bool(cache_key))
     if cache_key:
         spans = Ragged.split(np.stack([reads.starts, reads.stops], axis=1), counts)
         keys = row_keys(encoded.sequences.as_bytes(), spans.as_bytes())
@@ -67,7 +66,7 @@ def capture_states(
     return numbers, states or States(0, [])
 
 
-def _expected_widths(model: Model, site: str, layers: Sequence[int] | None) -> list[int]:
+def expected_widths(model: Model, site: str, layers: Sequence[int] | None) -> list[int]:
     """As far as the configuration tells. Other sites are checked once their first states come."""
     if model.blocks_name or site not in ("block", "attention", "mlp"):
         return []

@@ -54,7 +54,8 @@ def through_cache(
     # Equal work, in one stretch, so that rows with a common prefix stay together.
     if rank.of > 1 and len(mine):
         rows, work = ordered(mine)
-        mine = rows[(np.cumsum(work) - work) * rank.of // (work.sum() + 1) == rank.number]
+        before = (np.cumsum(work) - work).clip(max=work.sum() - 1)  # a repeat costs nothing
+        mine = rows[before * rank.of // work.sum() == rank.number]
     yield from found()
     started = time.monotonic()
     yield from computed(mine[missing[mine]])

@@ -7,6 +7,7 @@ import numpy as np
 
 from stethos.errors import InputError
 from stethos.reports.result import Provenance
+from stethos.store import room
 from stethos.store.activations import Activations, Origin
 from stethos.workflows.examples import Examples
 from stethos.workflows.options import (
@@ -16,7 +17,7 @@ from stethos.workflows.options import (
     SiteOptions,
     with_defaults,
 )
-from stethos.workflows.provenance import versions
+from stethos.workflows.provenance import provenance
 from stethos.workflows.study import flag, plain
 
 if TYPE_CHECKING:
@@ -73,13 +74,14 @@ def encode_prompts(model: Any, examples: Examples, options: ReadOptions) -> "Enc
 def _read_texts(
     model: Any, examples: Examples, options: ReadOptions, layers: Sequence[int] | None
 ) -> Activations:
-    from stethos.engine.capture import capture_states
+    from stethos.engine.capture import capture_states, expected_widths
     from stethos.engine.encoding import default_pool
     from stethos.engine.fingerprint import fingerprint, function_key
     from stethos.engine.sites import head_count
 
     pool, site = options["pool"] or default_pool(model), options["site"]
     encoded = encode_prompts(model, examples, options | {"pool": pool})
+    room.estimate(len(encoded.reads), expected_widths(model, site, layers), cached=options["cache"])
     key = function_key(model, fingerprint(model)) if options["cache"] else None
     numbers, states = capture_states(
         model, encoded, examples.table.where, site=site, layers=layers, cache_key=key
@@ -127,14 +129,8 @@ def provenance_of(
     settings: dict[str, Any],
 ) -> Provenance:
     """Of a study on an opened model, which was given by the name `source` or else in memory."""
-    return Provenance(
-        model=source or getattr(model, "name", None) or f"<{type(model).__name__}>",
-        fingerprint=weights_fingerprint(model, options),
-        data=examples.table.source,
-        data_hash=examples.table.digest(),
-        settings=settings,
-        versions=versions(),
-    )
+    name = source or getattr(model, "name", None) or f"<{type(model).__name__}>"
+    return provenance(name, weights_fingerprint(model, options), examples.table, settings)
 
 
 def weights_fingerprint(model: Any, options: ReadOptions) -> str | None:
