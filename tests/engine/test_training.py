@@ -45,7 +45,12 @@ def test_a_batch_too_large_for_one_pass_gives_the_same_step(monkeypatch):
     monkeypatch.setenv("STETHOS_ONEDNN", "1")
     model = tiny.model("llama", intermediate_size=2048)
     rows, tuner = samples(model), Tuner(model, Recipe(1e-2), 0)
-    tuner._budget = 40
+
+    def limit(_, inputs):
+        if inputs[0].numel() > 40:
+            raise torch.OutOfMemoryError
+
+    tuner.model.network.get_input_embeddings().register_forward_pre_hook(limit)
     tuner.seconds_for(Ragged.of(rows))  # leaves no gradient behind
     found = tuner.train(Ragged.of(rows), BATCHES, last_only=True)
     np.testing.assert_allclose(found, plain_losses(model.network, rows, True), rtol=1e-3)

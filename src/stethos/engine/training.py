@@ -17,7 +17,7 @@ from stethos.engine.model import Model
 from stethos.engine.planning import plan, token_budget
 from stethos.engine.readouts import Head
 from stethos.engine.tree import prefix_order, shared_with_previous
-from stethos.errors import InputError
+from stethos.errors import InputError, is_out_of_memory
 from stethos.ranks import this_rank
 
 
@@ -114,16 +114,30 @@ class Tuner:
         work = batch.lengths - shared_with_previous(batch)
         rank = this_rank()
         mine = np.flatnonzero((np.cumsum(work) - work) * rank.of // work.sum() == rank.number)
-        loss = self.stack.like.new_zeros(())
-        with torch.enable_grad(), training_kernels(self.stack.network):
-            for run in runs(work[mine], self._budget):
-                for part in self._losses(batch.take(mine[run]), last_only):
-                    (part / scored).backward()
-                    loss += part.detach().to(loss) / scored
+        while True:
+            try:
+                loss = self._backward(batch, mine, work[mine], scored, last_only)
+                break
+            except (MemoryError, RuntimeError) as error:
+                if self._budget == 1 or not is_out_of_memory(error):
+                    raise
+                self._budget = max(1, self._budget // 4)
+                self.model.borrowed.zero_grad()
         if rank.of > 1:
             for weight in self.weights.values():
                 weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             across_ranks([loss, *(weight.grad for weight in self.weights.values())])
+        return loss
+
+    def _backward(
+        self, batch: Ragged, rows: Integers, work: Integers, scored: int, last_only: bool
+    ) -> Tensor:
+        loss = self.stack.like.new_zeros(())
+        with torch.enable_grad(), training_kernels(self.stack.network):
+            for run in runs(work, self._budget):
+                for part in self._losses(batch.take(rows[run]), last_only):
+                    (part / scored).backward()
+                    loss += part.detach().to(loss) / scored
         return loss
 
     def _losses(self, sequences: Ragged, last_only: bool) -> Iterator[Tensor]:
