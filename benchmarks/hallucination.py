@@ -2,20 +2,22 @@
 
     python benchmarks/hallucination.py FOLDER [SET ...] [--every-signal] [--ensemble] [--fit]
 
-The folder holds the files that docs/interrogate.md describes. Replies are cached, so a second run
+The folder holds the files that qa_tasks.py names. Replies are cached, so a second run
 draws nothing again.
 """
 
 import argparse
+import sys
+from functools import partial
 
 import numpy as np
 from qa_tasks import TASKS
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 
 import stethos
 from stethos.methods.graders import is_right
 from stethos.studies.interrogate import risk
+from stethos.studies.interrogate.evaluation import Graded
 from stethos.studies.interrogate.options import ENTAILER, MODEL
 
 SECOND_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -31,19 +33,30 @@ def table(columns):
         )
 
 
-def summary(result):
-    auroc = {name: estimate.value for name, estimate in result.auroc.items()}
-    single = {name: auroc[name] for name in auroc.keys() - {"combined", "calibrated", "length"}}
-    best = max(single, key=single.get)
+def shown(estimate):
+    return f"{estimate.value:.3f} [{estimate.low:.2f}, {estimate.high:.2f}]"
+
+
+def dearer_signals(result):
+    """With an entailer, semantic entropy is another signal than the default one."""
+    names = {name: name for name in ("selfcheck_prompt", "selfcheck_nli", "probe")}
+    names["semantic_entropy"] = "semantic_entropy, by entailment"
+    return {new: result.auroc[name] for name, new in names.items() if name in result.auroc}
+
+
+def summary(result, dearer):
+    estimates = result.auroc | dearer
+    auroc = {name: estimate.value for name, estimate in estimates.items()}
+    best = max(auroc.keys() - {"combined", "calibrated", "length"}, key=auroc.get)
     errors = (1 - auroc["combined"]) / (1 - auroc["interrogate"])
     return {
         "answers": len(result.answers),
         "made up": result.hallucination_rate,
-        **result.auroc,
-        "default risk": f"{auroc['combined']:.3f}",
-        "less the best signal": f"{auroc['combined'] - single[best]:+.3f} ({best})",
+        **{name: shown(estimate) for name, estimate in estimates.items()},
+        "less the best signal": f"{auroc['combined'] - auroc[best]:+.3f} ({best})",
         "1 - AUROC, over InterrogateLLM's": f"{errors:.2f}",
         "balanced accuracy of risk >= 0.5": _balanced(result),
+        "the same, calibrated": result.flag_accuracy,
         "balanced accuracy of cosine < 0.782": result.threshold_accuracy,
         "verdict": result.verdict.code,
     }
@@ -54,20 +67,24 @@ def _balanced(result):
     return f"{np.mean([np.mean((risks >= 0.5)[made_up == kind] == kind) for kind in (0, 1)]):.2f}"
 
 
-def pointing(result, rows):
-    """Among answers with both right and wrong parts, how often the most doubtful is wrong."""
-    hits, chance, wrong, risks = [], [], [], []
-    for answer, row in zip(result.answers, rows, strict=True):
-        parts = {p.text: not is_right("any", "", p.text, row["gold"]) for p in answer.parts}
-        wrong += [parts[part.text] for part in answer.parts]
-        risks += [part.risk for part in answer.parts]
-        if len(set(parts.values())) == 2 and answer.doubtful:
-            hits.append(parts[answer.doubtful])
-            chance.append(np.mean([*parts.values()]))
+def by_part(result, rows):
+    """Each name or year is graded alone. In a half-true answer, is the doubtful one wrong?"""
+    parts, wrong, groups, hits, chance = [], [], [], [], []
+    for group, (answer, row) in enumerate(zip(result.answers, rows, strict=True)):
+        own = {p.text: not is_right("any", "", p.text, row["gold"]) for p in answer.parts}
+        parts += [{"risk": part.risk} | part.signals for part in answer.parts]
+        wrong += own.values()
+        groups += [group] * len(own)
+        if len(set(own.values())) == 2 and answer.doubtful:
+            hits.append(own[answer.doubtful])
+            chance.append(np.mean([*own.values()]))
+    graded = Graded.dealt(np.array(wrong), np.array(groups), 0)
     return {
-        "AUROC over parts": f"{roc_auc_score(wrong, risks):.2f}",
+        "parts": len(parts),
+        "wrong": graded.rate(),
+        **{name: shown(graded.auroc([part.get(name) for part in parts])) for name in parts[0]},
         "half-true answers": len(hits),
-        "the doubtful part is wrong": f"{np.mean(hits):.2f}",
+        "the doubtful part is wrong": f"{sum(hits)} ({np.mean(hits):.2f})",
         "a random part is wrong": f"{np.mean(chance):.2f}",
     }
 
@@ -95,19 +112,21 @@ def main():
     parser.add_argument("--rows", type=int, help="only the first so many of each set")
     arguments = parser.parse_args()
     model = stethos.load(MODEL)
-    extras = {"probe": arguments.every_signal, "ablate": arguments.ablate}
-    extras |= {"judge": model, "entailer": ENTAILER} if arguments.every_signal else {}
+    extras = {"probe": False, "ablate": arguments.ablate}
     extras |= {"backward": [model, SECOND_MODEL]} if arguments.ensemble else {}
     signals, ablations, parts = {}, {}, {}
     for name in arguments.sets:
         rows, examples, options = TASKS[name](arguments.folder)
         rows = rows[: arguments.rows]
-        result = stethos.interrogate(model, rows, examples=examples, **options, **extras)
-        print(f"{name}: {result}", flush=True)
-        signals[name] = summary(result)
+        run = partial(stethos.interrogate, model, rows, examples=examples, **options)
+        result, dearer = run(**extras), {}
+        if arguments.every_signal:
+            dearer = dearer_signals(run(judge=model, entailer=ENTAILER))
+        signals[name] = summary(result, dearer)
+        print(f"{name}: {signals[name]}", file=sys.stderr)
         ablations[name] = {row.name: row.auroc for row in result.ablations}
         if name in ("books", "films"):
-            parts[name] = pointing(result, rows)
+            parts[name] = by_part(result, rows)
         if arguments.fit:
             fit(result)
     for columns in filter(None, (signals, ablations, parts)):

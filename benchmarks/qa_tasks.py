@@ -1,6 +1,14 @@
 """Question sets for `interrogate`, each a seeded draw from the files in a folder.
 
 Each gives (rows, examples, the study's options). Examples are never among the rows.
+
+The files are JSON Lines, with these fields:
+
+    capitals.jsonl                 country, capitals    mledoze/countries
+    books.jsonl                    title, author, year  zygmuntz/goodbooks-10k
+    movies.jsonl                   title, year, cast    prust/wikipedia-movie-data
+    efficientqa_test_rated.jsonl   as published         google-research-datasets/natural-questions
+    halueval_qa_500.jsonl          as published         RUCAIBox/HaluEval
 """
 
 import json

@@ -154,6 +154,15 @@ def test_each_part_has_its_own_log_probability(server):
     assert (answer.doubtful, answer.signals["token_logprob"]) == ("guess", 3)
 
 
+def test_a_repeat_does_not_vouch_for_a_guess(server):
+    surprises = iter([-3])  # only the first time
+    server.logprob = lambda token: next(surprises, 0) if "Zed" in token else -0.5
+    server.reply = lambda prompt, luck: " Ann, Zed, Zed"
+    answer = Interrogator(server.name, embedder=server.name, samples=0).check("Who starred?")
+    assert [(part.text, part.signals["logprob"]) for part in answer.parts][1:] == [("Zed", 3)]
+    assert answer.doubtful == "Zed"
+
+
 def test_an_answer_is_checked_against_its_context(server):
     asker = Interrogator(server.name, embedder=server.name, judge=server.name)
     found = [asker.check("Who made thing10?", "maker10", c) for c in ("By maker10.", "By Zed.")]

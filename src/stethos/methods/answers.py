@@ -39,7 +39,10 @@ def claim(answer: str, question: str) -> frozenset[str]:
 
 
 def parts(answer: str) -> list[Range]:
-    """Where its sentences and list items are. There is always one at least."""
+    """Where its sentences and list items are. There is always one at least.
+
+    A repeat is left out: a model copies with confidence what it first only guessed.
+    """
     found = []
     for line in _LINE.finditer(answer):
         for sentence in _between(_SENTENCE_END, answer, line.span(1)):
@@ -50,7 +53,8 @@ def parts(answer: str) -> list[Range]:
             sizes = [len(words(answer[start:stop])) for start, stop in items]
             listed = all(size <= _LONGEST_ITEM for size in sizes[len(items) > 2 :])
             found += items if listed else [sentence]
-    return found or [(0, len(answer))]
+    firsts = {tuple(words(answer[start:stop])): (start, stop) for start, stop in reversed(found)}
+    return sorted(firsts.values()) or [(0, len(answer))]
 
 
 def _between(separator: re.Pattern[str], text: str, span: Range) -> list[Range]:

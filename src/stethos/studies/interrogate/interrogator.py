@@ -250,7 +250,7 @@ class Interrogator:
         by_part = signals.part_signals(case, opinions)
         found = signals.answer_signals(case, by_part, opinions, self.options["aggregate"])
         parts = [
-            Part(text=text, risk=default_risk(own))
+            Part(text=text, risk=default_risk(own), signals=own)
             for text, own in zip(signals.part_texts(case), by_part, strict=True)
         ]
         risks = {part.text: part.risk for part in parts if part.risk is not None}

@@ -16,6 +16,7 @@ class Part(Record):
 
     text: str
     risk: float | None
+    signals: dict[str, float] = {}  # those that are measured on parts
 
 
 class Answer(Record):
