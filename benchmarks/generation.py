@@ -1,6 +1,6 @@
 """Five reconstructions per answer after a few-shot prompt, beside batched `generate`.
 
-python benchmarks/generation.py [--model NAME] [--answers 12] [--batch 4] [--rounds 1]
+python benchmarks/generation.py [--model NAME] [--answers 24] [--batch 12] [--rounds 1]
 """
 
 import argparse
@@ -14,6 +14,10 @@ from stethos.studies.interrogate.options import MODEL
 from stethos.studies.interrogate.prompts import Frame
 
 SAMPLES, TEMPERATURE, TOKENS = 5, 0.6, 16
+
+
+def spread(items, count):
+    return items[:: len(items) // count][:count]
 
 
 def batched(model, prompts, batch, **sampling):
@@ -44,7 +48,7 @@ def main():
     use_the_best_blas()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
-    parser.add_argument("--answers", type=int, default=12)
+    parser.add_argument("--answers", type=int, default=24)
     parser.add_argument("--batch", type=int, default=12, help="answers in a call of the baseline")
     parser.add_argument("--rounds", type=int, default=1)
     arguments = parser.parse_args()
@@ -53,7 +57,7 @@ def main():
     frame = Frame.backward(solved, chat=False, lines=False)
     answers = read_table("example:provinces").columns["gold"]
     every = [frame.prompt(answer.partition("|")[0]) for answer in answers]
-    prompts = every[:: len(every) // arguments.answers][: arguments.answers]
+    prompts = spread(every, arguments.answers)
 
     def ours(prompts, **options):
         return stethos.generate(
