@@ -78,18 +78,35 @@ def test_two_runs_share_a_cache(jobs, alone, tmp_path):
     assert not any(differences(saved(tmp_path / n), alone["patch"][0], 1e-3) for n in "ab")
 
 
-def test_a_full_disk_leaves_the_earlier_result_whole(jobs, tmp_path, capfd):
-    def fill():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+def fill_disk():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
+
+def test_a_full_disk_leaves_the_earlier_result_whole(jobs, tmp_path, capfd):
     words = [*jobs.words("probe"), "--out", tmp_path, "--layers"]
     assert Command([*words, 1]).status() == 0
     before = {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
-    assert Command([*words, 2, 3], fill).status() == 2
+    assert Command([*words, 2, 3], fill_disk).status() == 2
     assert "Error: Cannot write to" in capfd.readouterr().err
     assert {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")} == before
     assert Command([*words, 2, 3]).status() == 0
     assert stethos.load_result(tmp_path).direction.layer in (2, 3)
+
+
+def test_a_kill_while_writing_leaves_nothing_behind_for_good(jobs, tmp_path, cache_folder):
+    def die_writing():
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        fill_disk()
+
+    words = ["capture", *jobs.words("probe")[1:3], "--out", tmp_path]
+    for flag in ("--cache", "--no-cache"):
+        assert Command([*words, flag], die_writing).status() == -signal.SIGXFSZ
+    assert any(tmp_path.iterdir())
+    assert Command(words).status() == 0
+    assert [path.name for path in tmp_path.iterdir()] == ["activations.safetensors"]
+    stethos.cache(clear=True)
+    assert not [path for path in cache_folder.rglob("*") if path.is_file()]
 
 
 def test_torchrun_prints_one_result_equal_to_a_single_processs(jobs, alone):

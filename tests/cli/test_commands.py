@@ -146,3 +146,10 @@ def test_capture_then_probe_then_clear_the_cache(model, tmp_path, command):
     assert json.loads(command("probe", tmp_path / "acts", "--json").out)["rows"] == 40
     assert json.loads(command("cache", "--json").out)["contents"]["activations"]["files"] == 1
     assert "Freed" in command("cache", "--clear").out
+
+
+def test_a_terminal_that_knows_only_ascii_still_gets_the_result(model, tmp_path, command):
+    command("probe", model, write(tmp_path / "a.csv"), "--out", tmp_path)
+    words = [sys.executable, "-m", "stethos", "report", tmp_path]
+    shown = subprocess.check_output(words, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"\u201clabel\u201d" in shown

@@ -15,7 +15,7 @@ from stethos.store.keys import digest
 
 KINDS = ("activations", "fingerprints", "replies", "results", "scripts", "stages", "steps")
 # STETHOS_CACHE may name a folder that holds other things. Only files named like ours are ours.
-_OURS = re.compile(rf"[0-9a-f]{{32}}(\.safetensors)?|{PARTIAL.pattern}")
+_OURS = re.compile(r"[0-9a-f]{32}(\.safetensors)?")
 
 
 def cache_folder() -> Path:
@@ -35,7 +35,8 @@ def entries(kind: str) -> list[tuple[Path, os.stat_result]]:
     found = []
     for path in (cache_folder() / kind).rglob("*"):
         with suppress(OSError):  # another run may be pruning
-            if _OURS.fullmatch(path.name) and path.is_file():
+            ours = _OURS.fullmatch(path.name) or PARTIAL.fullmatch(path.parent.name)
+            if ours and path.is_file():
                 found.append((path, path.stat()))
     return found
 

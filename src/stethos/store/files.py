@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,13 +14,13 @@ PARTIAL = re.compile(r"\.[0-9a-f]{32}\.partial")
 @contextmanager
 def atomically(path: Path) -> Iterator[Path]:
     """A place to write, which takes the path's name only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    # A folder of its own, since safetensors makes a further temporary file beside its target.
+    (folder := path.with_name(f".{uuid.uuid4().hex}.partial")).mkdir(parents=True)
     try:
-        yield partial
-        partial.replace(path)
+        yield folder / path.name
+        (folder / path.name).replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def flush(path: Path) -> None:
@@ -38,4 +39,4 @@ def remove_partials(folder: Path) -> None:
     """What a killed run was writing, in a folder that has one writer at a time."""
     for path in folder.glob(".*.partial"):
         if PARTIAL.fullmatch(path.name):
-            path.unlink(missing_ok=True)
+            shutil.rmtree(path, ignore_errors=True)

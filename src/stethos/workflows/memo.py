@@ -14,6 +14,7 @@ import xxhash
 from stethos.engine.checkpoint import locate
 from stethos.errors import InputError
 from stethos.notices import notify
+from stethos.ranks import this_rank
 from stethos.store import cache
 from stethos.store.keys import digest, file_stamps
 from stethos.store.steps import in_study
@@ -41,7 +42,9 @@ class _NotRepeatableError(Exception):
 
 def recalled(function: Callable[..., Any], kind: Any, arguments: dict[str, Any]) -> Any:
     job = _job(function, arguments)
-    key = job and digest([job, platform.node(), *map(os.environ.get, _SETTINGS)])
+    # A job's processes must all find the result or all work on it, whatever machine they are on.
+    machine = this_rank().of == 1 and [platform.node(), *map(os.environ.get, _SETTINGS)]
+    key = job and digest([job, machine])
     if key and (text := cache.recall("results", key)):
         notify("Nothing has changed, so this result is from the cache. --no-cache recomputes it.")
         content, files = json.loads(text)
