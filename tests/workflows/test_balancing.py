@@ -25,12 +25,13 @@ def test_a_probe_survives_matching_on_all_but_its_confound(classes):
     states = random.normal(size=(3000, 8))
     states[:, :classes] += 4 * np.eye(classes)[source]
     table = {"label": labels, "source": [f"s{k}" for k in source], "age": random.normal(size=3000)}
-    result = stethos.probe(states, table | {"copy": labels}, balance=["source", "age", "copy"])
+    more = {"copy": labels, "same": [0.1] * 3000}
+    result = stethos.probe(states, table | more, balance=["source", "age", *more])
 
-    confound, harmless, twin = result.balances
+    confound, harmless, twin, _ = result.balances
     assert confound.balanced.low < 1 / classes < confound.balanced.high
     assert min(confound.downsampled.low, confound.alone.low, harmless.balanced.low) > 0.65
-    assert [found.survives for found in result.balances] == [False, True, None]
+    assert [found.survives for found in result.balances] == [False, True, None, True]
     assert twin.rows == 0
     assert "matching on source" in result.verdict.text
 

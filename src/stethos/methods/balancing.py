@@ -25,8 +25,8 @@ def logit_statistics(logits: Tensor) -> Tensor:
 
 def with_squares(statistics: Tensor) -> Features:
     """So that a linear probe sees a difference in spread too."""
-    centred = (statistics - statistics.mean(0)).float().cpu()
-    scaled = centred / centred.std(0).clamp(min=1e-30)
+    spread, mean = torch.std_mean(statistics := statistics.cpu().double(), 0)
+    scaled = ((statistics - mean) / spread).where(spread > 1e-6 * mean.abs(), 0).float()
     return Features(torch.cat([scaled, scaled.square()], 1))
 
 
