@@ -11,6 +11,7 @@ from jobs import COMMANDS, differences
 from studies.monitor import planted
 
 import stethos
+from stethos.engine import placing
 from stethos.engine.planning import best_layout
 from stethos.engine.stack import Stack
 
@@ -148,6 +149,17 @@ def test_a_model_spread_over_devices_gives_the_cpus_answers(jobs, tmp_path, rest
     assert ours.clean.value == pytest.approx(theirs.clean.value, abs=0.02)
     for found, expected in zip(ours.layers, theirs.layers, strict=True):
         assert found.erased.value == pytest.approx(expected.erased.value, abs=0.04)
+
+
+@pytest.mark.skipif(GPU != "cuda", reason="needs CUDA")
+def test_a_model_that_outgrows_the_gpus_spills_into_memory(tmp_path, monkeypatch):
+    network = tiny.network("llama", num_hidden_layers=12, initializer_range=0.05)
+    network.save_pretrained(tmp_path)
+    tiny.tokenizer().save_pretrained(tmp_path)
+    monkeypatch.setattr(placing, "_room", lambda _: 250_000 // torch.cuda.device_count())
+    models = stethos.load(tmp_path), stethos.load(tmp_path, device="cpu")
+    assert tiny.relative_error(*(stethos.capture(m, TEXTS).values for m in models)) < 1e-3
+    assert {0, "cpu"} <= set(models[0].network.hf_device_map.values())
 
 
 @pytest.mark.skipif(GPU != "cuda", reason="needs CUDA's memory limit")
