@@ -89,7 +89,7 @@ def compare(model, name, texts, rounds):
         lambda: stethos.capture(model, texts, pool="last", cache=False).values,
         agreement,
         rounds,
-        onednn=on_cpu,
+        onednn=None if on_cpu else False,
     )
     share_of_peak(model, texts, seconds)
 

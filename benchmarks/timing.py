@@ -7,6 +7,8 @@ import time
 
 import torch
 
+from stethos.methods.product import uses_onednn
+
 
 def use_the_best_blas():
     """Some machines pin OpenBLAS to an old kernel, which would handicap a baseline."""
@@ -35,10 +37,10 @@ def without_onednn(work):
     return run
 
 
-def race(name, baseline, ours, agreement, rounds=3, onednn=True):
+def race(name, baseline, ours, agreement, rounds=3, onednn=None):
     """Print one line, and return our median seconds. `agreement(theirs, ours)` describes it."""
     entries = {"baseline": baseline, "ours": ours}
-    if onednn:
+    if uses_onednn(torch.empty(0)) if onednn is None else onednn:
         entries["without oneDNN"] = without_onednn(ours)
     seconds, results = {key: [] for key in entries}, {}
     for _ in range(rounds):

@@ -1,6 +1,7 @@
 """Capture: every layer's pooled states in one pass, computing no token twice."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from stethos.engine.kernels import fast_kernels
 from stethos.engine.model import Model
 from stethos.engine.planning import plan, token_budget
 from stethos.engine.pooling import Pooling
+from stethos.engine.pruning import pruned
 from stethos.engine.shrinking import shrinking
 from stethos.engine.sites import taps_at
 from stethos.engine.stack import Stack
@@ -137,8 +139,12 @@ class _Capture:
         nodes = passes.nodes.items[ranges(passes.nodes.starts[chosen.owners] + starts, lengths)]
         pooling = Pooling(Ragged.split(nodes, lengths))
         total = passes.nodes.items.max() + 1
+        # Finding whether a model can be pruned takes two passes, which a few rows do not repay.
+        deepest = self.taps[-1].layer if self.site == "block" and len(rows) >= 32 else 0
         for batch in passes.batches:
-            batch.read(self.taps, pooling.reader(batch))
+            read = np.unique(nodes[(nodes >= batch.start) & (nodes < batch.stop)]) - batch.start
+            with pruned(batch, read, deepest) if deepest else nullcontext():
+                batch.read(self.taps, pooling.reader(batch))
             advance((min(batch.stop, total) - batch.start) / total)
         return [pooling.means[index] for index in range(len(self.taps))]
 

@@ -1,4 +1,4 @@
-"""The last block's MLP feeds no other token, so it need only run at the tokens that are read."""
+"""The deepest block's MLP feeds no other token, so it need only run at the tokens that are read."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,23 +17,22 @@ from stethos.engine.stack import Stack
 from stethos.engine.taps import evaluating, with_state
 
 
-def pruned(batch: Batch, nodes: Integers) -> AbstractContextManager[None]:
-    """Within this, the last layer's states are right at these nodes only."""
-    stack, key = (
-        batch.stack,
-        f"pruning {len(batch.stack.blocks)} blocks in {batch.stack.like.dtype}",
-    )
+def pruned(batch: Batch, nodes: Integers, layer: int = 0) -> AbstractContextManager[None]:
+    """Within this, the states of that layer, or the last, are right at these nodes only."""
+    stack, depth = batch.stack, len(batch.stack.blocks)
+    layer = layer or depth
+    key = f"pruning block {layer} of {depth} in {stack.like.dtype}"
     if not 0 < 2 * len(nodes) <= batch.ids.numel():
         return nullcontext()
     if key not in stack.model.learned:
         with evaluating(stack.network):
-            stack.model.learned[key] = best_layout(stack) == "tree" and _try_pruning(stack)
-    return _pruning(batch, nodes) if stack.model.learned[key] else nullcontext()
+            stack.model.learned[key] = best_layout(stack) == "tree" and _try_pruning(stack, layer)
+    return _pruning(batch, nodes, layer) if stack.model.learned[key] else nullcontext()
 
 
 @contextmanager
-def _pruning(batch: Batch, nodes: Integers) -> Iterator[None]:
-    mlp = taps_at(batch.stack, "mlp")[-1].module
+def _pruning(batch: Batch, nodes: Integers, layer: int) -> Iterator[None]:
+    mlp = taps_at(batch.stack, "mlp")[layer - 1].module
     whole, parts = mlp.forward, list(mlp.modules())[1:]
 
     def forward(states: Tensor) -> Any:
@@ -51,11 +50,11 @@ def _pruning(batch: Batch, nodes: Integers) -> Iterator[None]:
         yield
 
 
-def _try_pruning(stack: Stack) -> bool:
+def _try_pruning(stack: Stack, layer: int) -> bool:
     batch = next(padded_plan(stack, Ragged.of([stack.sample_ids(5)]), 1).batches)
-    last, nodes, found = block_taps(stack.blocks)[-1:], np.array([2, 4]), list[Tensor]()
+    last, nodes, found = [block_taps(stack.blocks)[layer]], np.array([2, 4]), list[Tensor]()
     try:
-        for context in (nullcontext(), _pruning(batch, nodes)):
+        for context in (nullcontext(), _pruning(batch, nodes, layer)):
             with context:
                 batch.read(last, lambda _, states: found.append(states[nodes].float()))
     except Exception:  # whatever the model makes of it, running every token is left

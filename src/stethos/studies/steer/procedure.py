@@ -120,8 +120,12 @@ class _Run:
     def _doubt(self, effect: float, strength: float) -> str | None:
         """Any direction moves all rows alike, so rows cannot show that this one is special."""
         if self.gaps:
-            separates = self.gaps.separation(self.direction.vector)[1] <= 0.05
-            return None if separates else "the direction does not separate the held-out labels"
+            auroc, p_value = self.gaps.separation(self.direction.vector)
+            if p_value <= 0.05:
+                return None
+            if auroc is None or auroc.high >= 0.75:
+                return "too few groups are held out to tell whether the direction separates them"
+            return "the direction does not separate the held-out labels"
         rivals = self._responses(self._random(_RIVALS), [-strength, strength])[1].mean(2)
         ahead = effect > np.diff(rivals).max() / 2
         return None if ahead else f"one of {_RIVALS} random directions does as much"
