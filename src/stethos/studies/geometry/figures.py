@@ -84,7 +84,10 @@ def _advice(ablation: "Ablation") -> str:
     elif gain.high < 0:
         advice = "The peak beats the handoff here, so prefer peak-direction.safetensors."
     else:
-        advice = "These data do not tell the handoff from the peak."
+        advice = (
+            "These data do not tell the handoff from the peak. To remove the concept, keep the "
+            "handoff, which is seldom the worse of the two."
+        )
     kept = [f"{arm.retained.ablated.value:.0%}" for arm in (handoff, peak, shuffled)]
     return (
         f"On {ablation.judged_rows:,} held-out rows, ablating at the handoff retains {kept[0]} of "
