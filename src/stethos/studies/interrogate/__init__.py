@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from stethos.studies.interrogate.options import MODEL, StudyOptions
+from stethos.studies.interrogate.options import EXAMPLE, MODEL, StudyOptions
 from stethos.workflows.study import study
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 @study
 def interrogate(
     model: Any = MODEL,
-    data: Any = "example:provinces",
+    data: Any = EXAMPLE,
     *,
     question: str | None = None,
     answer: str | None = None,

@@ -8,6 +8,7 @@ from stethos.data.table import Table
 from stethos.methods.answers import claim, words
 from stethos.studies.interrogate.evidence import Case
 from stethos.studies.interrogate.interrogator import Interrogator
+from stethos.studies.interrogate.options import EXAMPLE
 from stethos.studies.interrogate.records import Answer
 
 _NOTABLE = 0.1  # share of the answers
@@ -31,6 +32,8 @@ def notes(
             "the answers are not in the style of its examples, so the default risk is high for "
             "true answers too."
         )
+    if table.source == EXAMPLE:
+        yield "The default risk's weights were fitted on this example, which flatters them here."
     yield from _on_the_models(interrogator, cases, answers)
     yield from _on_the_answers([case for case in cases if case.answer])
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, TypedDict
 
 from stethos.workflows.options import FileOptions, ModelOptions, Option, RunOptions
 
+EXAMPLE = "example:provinces"
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 EMBEDDER = "sentence-transformers/all-MiniLM-L12-v2"
 ENTAILER = "cross-encoder/nli-deberta-v3-xsmall"

@@ -17,7 +17,7 @@ from stethos.stats.measures import Array
 from stethos.studies.interrogate import tables
 from stethos.studies.interrogate.evidence import Case
 from stethos.studies.interrogate.interrogator import Interrogator
-from stethos.studies.interrogate.options import InterrogatorOptions
+from stethos.studies.interrogate.options import EXAMPLE, InterrogatorOptions
 from stethos.workflows.study import settings_of
 
 
@@ -54,8 +54,8 @@ class Request:
             notify(f"Columns found: {', '.join(unnamed)}.")
 
         method = {name: options[name] for name in InterrogatorOptions.__annotations__}
-        if method["examples"] is None and table.source == "example:provinces":
-            method["examples"] = "example:provinces-solved"
+        if method["examples"] is None and table.source == EXAMPLE:
+            method["examples"] = f"{EXAMPLE}-solved"
         if method["examples"] is not None:
             solved = found["question"], gold or found["answer"], given["grader"]
             method["examples"] = tables.solved_pairs(method["examples"], *solved)
