@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from stethos.data.wording import counted
 from stethos.reports.blocks import Block
 from stethos.reports.result import Record, Result
 from stethos.stats.estimate import Estimate
@@ -202,7 +203,8 @@ class Survey(GeometryResult):
     concepts: list[ConceptDepth]
 
     def title(self) -> str:
-        return f"The geometry of the concepts in {self.provenance.data}"
+        concepts, models = (len({getattr(c, k) for c in self.cells}) for k in ("concept", "model"))
+        return f"The geometry of {counted(concepts, 'concept')} in {counted(models, 'model')}"
 
     def blocks(self) -> Iterator[Block]:
         return survey_blocks(self)

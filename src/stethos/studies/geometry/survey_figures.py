@@ -80,7 +80,7 @@ def _contests(
     reading = (
         "The handoff wins where its ablation disturbs more. Ties are left out, and so are handoffs "
         "at the last layer. Wilcoxon's test is of each model's mean gain. * Ablated where "
-        "separation is read, which favours it."
+        "separation is read, which is no evidence."
     )
     return Table(
         title,
@@ -93,6 +93,7 @@ def _contests(
         },
         reading if first else "",
         shown="both" if first else "page",
+        folded=not first,
     )
 
 
