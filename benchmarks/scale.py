@@ -21,9 +21,9 @@ from stethos.data.read import read_table
 
 
 def measured(*words):
-    command = [sys.executable, "-m", "stethos", *map(str, words), "--json", "--no-cache"]
-    with tempfile.TemporaryFile() as output:
-        child = subprocess.Popen(command, stdout=output)
+    command = [sys.executable, "-m", "stethos", *map(str, words), "--json"]
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryDirectory() as cache:
+        child = subprocess.Popen(command, stdout=output, env=os.environ | {"STETHOS_CACHE": cache})
         _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit(f"{command} failed")
@@ -52,7 +52,7 @@ def words(given, folder):
             for number, (forms, tags) in enumerate(sentences)
         )
         data = write(folder / "words.jsonl", rows)
-        measured("probe", given.model, data, "--layers", *given.layers)
+        measured("probe", given.model, data, "--no-cache", "--layers", *given.layers)
 
 
 def rows(given, folder):
