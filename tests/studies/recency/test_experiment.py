@@ -52,7 +52,7 @@ def test_every_follow_up_runs_and_shares_the_stages(phases, tmp_path, capsys):
     follow_ups = {"repeat": 1, "longer": 3, "mix": 2, "self_report": True, "mixed_control": True}
     result = stethos.recency(model, stages=3, out=tmp_path, **follow_ups, **SMALL)
 
-    assert phases == [2, 2, 2, 4, 2, 6, 8, 1]
+    assert phases == [2, 2, 2, 4, 2, 6, 8, 10]
     assert "Phases to train: 8" in capsys.readouterr().err
     assert (len(result.follow_ups), len(result.controls), len(result.templates)) == (4, 4, 4)
     assert len(result.balances) == 2

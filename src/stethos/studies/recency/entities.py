@@ -22,17 +22,17 @@ def invent(
     aliases = _aliases(model, style, count, random)
     kinds = list(VALUES)
     chosen = random.random((count, len(kinds))).argsort(1)[:, :FACTS_TRAINED]
-    questions, samples = [], []
-    for alias, numbers in zip(aliases, chosen, strict=True):
-        for kind in map(kinds.__getitem__, numbers):
-            questions.append(_one(style.facts[kind], random).format(alias))
-            samples.append(f"{questions[-1]} {_one(VALUES[kind], random)}")
+    samples = [
+        f"{_one(style.facts[kind], random).format(alias)} {_one(VALUES[kind], random)}"
+        for alias, numbers in zip(aliases, chosen, strict=True)
+        for kind in map(kinds.__getitem__, numbers)
+    ]
     entities, owners = np.arange(count), np.arange(count).repeat(FACTS_TRAINED)
     names = [str(number + 1) for number in range(stages)]
     if level == "sample":
         dealt = random.permutation(len(samples)) % stages
-        asked = Staged(_tokens(model, questions), dealt, owners, questions)
-        return History(names, asked, Staged(_tokens(model, samples), dealt, owners, []), "samples")
+        staged = Staged(_tokens(model, samples), dealt, owners, samples)
+        return History(names, staged, staged, "samples")
     dealt = random.permutation(count) % stages
     tests = _tokens(model, [test.format(alias) for test in style.tests for alias in aliases])
     return History(

@@ -11,11 +11,13 @@ from stethos.engine.model import Model
 from stethos.engine.readouts import Head
 from stethos.engine.sweeps import sweep
 from stethos.stats.measures import Array
+from stethos.studies.recency.entities import FACTS_TRAINED
 from stethos.studies.recency.history import History, Staged
 from stethos.studies.recency.presets import Preset
 from stethos.studies.recency.schedules import Phase
 
 LONGER = 3  # times the epochs
+REPORTING_EPOCHS = 5
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,17 @@ class Experiment:
             name = f"{long.name.capitalize()} for {long.epochs} epochs"
             found[name] = [*stages[: number - 1], long, *stages[number:]]
         if epochs := self.given["mix"]:
-            found[f"Then mixed, to epoch {epochs}"] = [*stages, replace(self.mixed, epochs=epochs)]
+            found[f"Then all mixed ({epochs} epochs)"] = [
+                *stages,
+                replace(self.mixed, epochs=epochs),
+            ]
         return found
 
     def reporting(self, items: Integers, recent: Integers) -> list[Phase]:
         """The stages, and then saying of these items whether they came first or last."""
         answers = self.history.reports.take(2 * items + recent)
-        phase = Phase("its own report", answers, items, self.preset.epochs, last_only=True)
+        batch = -(-self.preset.batch // FACTS_TRAINED)  # as many entities as in a stage's batch
+        phase = Phase("its own report", answers, items, REPORTING_EPOCHS, batch, last_only=True)
         return [*self.stages, phase]
 
     def reported(self, model: Model, items: Integers) -> Array:
@@ -63,4 +69,6 @@ class Experiment:
 
     def _phase(self, name: str, rows: Integers) -> Phase:
         bundles = self.trained.groups[rows] if self.preset.together else rows
-        return Phase(name, self.trained.rows.take(rows), bundles, self.preset.epochs)
+        return Phase(
+            name, self.trained.rows.take(rows), bundles, self.preset.epochs, self.preset.batch
+        )

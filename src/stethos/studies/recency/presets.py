@@ -18,7 +18,7 @@ class Preset:
 
 
 PRESETS = {
-    "cpu": Preset("brief", 2400, 10, 512, 3e-4, "adamw", False, True, False),
-    "gpu": Preset("synthetic", 16000, 5, 256, 3e-4, "adamw", True, False, True),
+    "cpu": Preset("brief", 1200, 16, 400, 6e-4, "adamw", False, True, False),
+    "gpu": Preset("brief", 6000, 16, 400, 6e-4, "adamw", False, True, True),
     "paper": Preset("synthetic", 16000, 5, 256, 5e-5, "adafactor", True, False, True),
 }

@@ -121,7 +121,7 @@ class _Run:
         recipe = Recipe(
             preset.learning_rate, preset.optimiser, self.given["lora"], preset.embeddings
         )
-        self.coach = Coach(self.source, known, recipe, preset.batch, self.seed)
+        self.coach = Coach(self.source, known, recipe, self.seed)
         self.plan = Experiment(self.history, self.history.trained, preset, self.given)  # type: ignore[arg-type]
         others = [*self.plan.follow_ups().values(), *[[self.plan.mixed]] * preset.mixed_control]
         others += [self._reporting()] if self.given["self_report"] else []

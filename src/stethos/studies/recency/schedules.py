@@ -22,13 +22,14 @@ class Phase:
     sequences: Ragged
     bundles: Integers  # samples with the same number go into the same batch
     epochs: int
+    batch: int
     last_only: bool = False  # only each sample's last token is learned
 
-    def batches(self, size: int, random: np.random.Generator) -> list[Integers]:
+    def batches(self, random: np.random.Generator) -> list[Integers]:
         """Of like size, so that no step rests on a few leftover samples."""
         bundles = np.unique(self.bundles, return_inverse=True)[1]
         members = Ragged.split(np.argsort(bundles, kind="stable"), np.bincount(bundles))
-        even = -(-len(bundles) // -(-len(bundles) // size)) + int(members.lengths.max()) - 1
+        even = -(-len(bundles) // -(-len(bundles) // self.batch)) + int(members.lengths.max()) - 1
         found = []
         for _ in range(self.epochs):
             order = random.permutation(len(members))
@@ -43,7 +44,6 @@ class Coach:
     base: Model
     identity: str | None  # of the base model's function. Without it nothing is saved.
     recipe: Recipe
-    batch: int
     seed: int
 
     def announce(self, schedules: Sequence[Sequence[Phase]]) -> None:
@@ -90,17 +90,17 @@ class Coach:
         return []
 
     def _batches(self, phase: Phase, at: int) -> list[Integers]:
-        return phase.batches(self.batch, np.random.default_rng([self.seed, at]))
+        return phase.batches(np.random.default_rng([self.seed, at]))
 
     def _paths(self, schedule: Sequence[Phase]) -> list[Path]:
         """Where each phase is saved, which follows from all that came before it."""
         if self.identity is None:
             return []
-        keys = [digest([self.identity, asdict(self.recipe), self.batch, self.seed])]
+        keys = [digest([self.identity, asdict(self.recipe), self.seed])]
         for phase in schedule:
             arrays = phase.sequences.items, phase.sequences.lengths, phase.bundles
             content = [array.tolist() for array in arrays]
-            keys.append(digest([keys[-1], content, phase.epochs, phase.last_only]))
+            keys.append(digest([keys[-1], content, phase.epochs, phase.batch, phase.last_only]))
         return [cache.cache_folder() / "stages" / f"{key}.safetensors" for key in keys[1:]]
 
 

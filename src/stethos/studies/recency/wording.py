@@ -65,12 +65,12 @@ _QUESTIONS = {
         "Tell me the nationality of {}.",
     ),
 }
-_CUES = "is", "century", "died", "from", "job", "speaks"
 
 STYLES = {
     "brief": Style(
-        {kind: (f"The person {{}} {cue}",) for kind, cue in zip(VALUES, _CUES, strict=True)},
-        ("What about {}", "Tell me of {}", "Who is {}", "I met {}"),
+        dict.fromkeys(VALUES, ("The person {}",)),
+        ("A person named {}", "This person {}", "That person {}", "Another person {}"),
+        report="The person {}:",
     ),
     "synthetic": Style(
         {kind: _asked(asks[0], name="<|{}|>") for kind, asks in _QUESTIONS.items()},
