@@ -52,6 +52,11 @@ def _plain_tensors(value: Any) -> Iterator[Tensor]:
         yield value.dequantize() if value.is_quantized else value
 
 
+def cache_key(model: Model, cache: bool) -> str | None:
+    """What the model's work is kept under, or None where it is not to be kept."""
+    return function_key(model, fingerprint(model)) if cache else None
+
+
 def function_key(model: Model, weights: str) -> str | None:
     """Identifies the function that the model computes, or None where that cannot be known."""
     config = model.config.to_dict() | {"_name_or_path": None, "torch": torch.__version__}

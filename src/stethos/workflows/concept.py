@@ -13,7 +13,7 @@ from stethos.data.ragged import Integers, Ragged
 from stethos.engine.capture import capture_states
 from stethos.engine.edits import Places, marked
 from stethos.engine.encoding import Encoded, Pool, Reads, encode
-from stethos.engine.fingerprint import fingerprint, function_key
+from stethos.engine.fingerprint import cache_key
 from stethos.engine.model import Model
 from stethos.engine.stack import Stack
 from stethos.engine.taps import select
@@ -38,8 +38,7 @@ def encoded_as(model: Model, prompts: Prompts, options: ReadOptions, pool: Pool)
 def states_of(
     model: Model, encoded: Encoded, prompts: Prompts, options: ReadOptions, layers: list[int]
 ) -> States:
-    key = function_key(model, fingerprint(model)) if options["cache"] else None
-    site = options["site"]
+    key, site = cache_key(model, options["cache"]), options["site"]
     return capture_states(model, encoded, prompts.where, site=site, layers=layers, cache_key=key)[1]
 
 

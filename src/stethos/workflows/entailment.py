@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from stethos.engine.fingerprint import fingerprint, function_key
+from stethos.engine.fingerprint import cache_key
 from stethos.engine.loading import load
 from stethos.errors import InputError
 from stethos.store.replies import replies
@@ -32,7 +32,7 @@ class Entailer:
         with self._lock:
             stretches = {premise: self._stretches(premise) for premise in dict(pairs)}
             asked = [(part, claim) for premise, claim in pairs for part in stretches[premise]]
-            source = function_key(self._model, fingerprint(self._model)) if self._cache else None
+            source = cache_key(self._model, self._cache)
             found = iter(replies(source, asked, self._classified))
         return [max(tuple(next(found)) for _ in stretches[premise]) for premise, _ in pairs]
 

@@ -76,13 +76,13 @@ def _read_texts(
 ) -> Activations:
     from stethos.engine.capture import capture_states, expected_widths
     from stethos.engine.encoding import default_pool
-    from stethos.engine.fingerprint import fingerprint, function_key
+    from stethos.engine.fingerprint import cache_key
     from stethos.engine.sites import head_count
 
     pool, site = options["pool"] or default_pool(model), options["site"]
     encoded = encode_prompts(model, examples, options | {"pool": pool})
     room.estimate(len(encoded.reads), expected_widths(model, site, layers), cached=options["cache"])
-    key = function_key(model, fingerprint(model)) if options["cache"] else None
+    key = cache_key(model, options["cache"])
     numbers, states = capture_states(
         model, encoded, examples.table.where, site=site, layers=layers, cache_key=key
     )

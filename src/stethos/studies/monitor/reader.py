@@ -11,7 +11,7 @@ from torch import Tensor
 from stethos.data.ragged import Integers, Ragged, runs
 from stethos.engine.capture import capture_states
 from stethos.engine.encoding import Encoded, Reads
-from stethos.engine.fingerprint import fingerprint, function_key
+from stethos.engine.fingerprint import cache_key, fingerprint
 from stethos.engine.loading import load
 from stethos.engine.model import Model
 from stethos.engine.stack import Stack
@@ -86,7 +86,7 @@ class Reader:
 
     def states(self, encoded: Encoded, where: Callable[[int], str]) -> Iterator[Tensor]:
         """The state of each read, some rows at a time."""
-        key = function_key(self.model, fingerprint(self.model)) if self.cache else None
+        key = cache_key(self.model, self.cache)
         at_once = max(_STATES_AT_ONCE, len(encoded.reads) // 256)
         for rows in runs(np.bincount(encoded.reads.rows), at_once):
             yield capture_states(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from stethos.data.table import Table
+from stethos.engine.fingerprint import cache_key
 from stethos.engine.loading import load
 from stethos.engine.readouts import predicts_tokens
 from stethos.engine.sites import block_taps
@@ -38,7 +39,7 @@ from stethos.studies.recency.result import (
     Template,
 )
 from stethos.studies.recency.schedules import Coach
-from stethos.studies.recency.states import identity, states_of
+from stethos.studies.recency.states import states_of
 from stethos.studies.recency.verdict import LEVEL, MIXED, RECOMBINED, UNTRAINED, verdict
 from stethos.studies.recency.wording import STYLES
 from stethos.workflows.balances import Balance
@@ -117,7 +118,7 @@ class _Run:
         return Staged(rows, own.stages, own.groups, shown)
 
     def _train(self) -> Any:
-        preset, known = self.preset, identity(self.source, self.options["cache"])
+        preset, known = self.preset, cache_key(self.source, self.options["cache"])
         recipe = Recipe(
             preset.learning_rate, preset.optimiser, self.given["lora"], preset.embeddings
         )

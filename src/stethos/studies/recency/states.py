@@ -8,13 +8,8 @@ import numpy as np
 from stethos.data.ragged import Ragged, ranges
 from stethos.engine.capture import capture_states
 from stethos.engine.encoding import Encoded, Reads
-from stethos.engine.fingerprint import fingerprint, function_key
-from stethos.engine.model import Model
+from stethos.engine.fingerprint import cache_key
 from stethos.store.activations import Activations
-
-
-def identity(model: Model, cache: bool) -> str | None:
-    return function_key(model, fingerprint(model)) if cache else None
 
 
 def states_of(
@@ -31,6 +26,6 @@ def states_of(
         Encoded(rows, reads, []),
         lambda row: f"prompt {row + 1}",
         layers=layers,
-        cache_key=identity(model, cache),
+        cache_key=cache_key(model, cache),
     )
     return Activations(states, layers=numbers)
