@@ -12,7 +12,7 @@ from stethos.data.prompts import Prompts
 from stethos.data.ragged import Integers, Ragged
 from stethos.engine.capture import capture_states
 from stethos.engine.edits import Places, marked
-from stethos.engine.encoding import Encoded, Pool, Reads, encode
+from stethos.engine.encoding import Encoded, Reads
 from stethos.engine.fingerprint import cache_key
 from stethos.engine.model import Model
 from stethos.engine.stack import Stack
@@ -22,17 +22,6 @@ from stethos.stats.measures import Array
 from stethos.store.states import States
 from stethos.workflows.labelled import Labelled
 from stethos.workflows.options import ReadOptions
-
-
-def encoded_as(model: Model, prompts: Prompts, options: ReadOptions, pool: Pool) -> Encoded:
-    return encode(
-        model,
-        prompts,
-        pool=pool,
-        start_token=options["start_token"],
-        truncate=options["truncate"],
-        max_tokens=options["max_tokens"],
-    )
 
 
 def states_of(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from stethos.data.prompts import Prompts
 from stethos.errors import InputError
 from stethos.reports.result import Provenance
 from stethos.store import room
@@ -21,7 +22,8 @@ from stethos.workflows.provenance import provenance
 from stethos.workflows.study import flag, plain
 
 if TYPE_CHECKING:
-    from stethos.engine.encoding import Encoded
+    from stethos.engine.encoding import Encoded, Pool
+    from stethos.engine.model import Model
 
 # What decides the states, and so is saved with them.
 _READING = {**PromptOptions.__annotations__, **SiteOptions.__annotations__}.keys()
@@ -57,14 +59,18 @@ def read(
 
 
 def encode_prompts(model: Any, examples: Examples, options: ReadOptions) -> "Encoded":
-    from stethos.engine.encoding import encode
-
     if examples.prompts is None:
         raise InputError(f"{examples.table.source} has no texts. Name their column with --text.")
+    return encoded_as(model, examples.prompts, options, options["pool"] or "mean")
+
+
+def encoded_as(model: "Model", prompts: Prompts, options: ReadOptions, pool: "Pool") -> "Encoded":
+    from stethos.engine.encoding import encode
+
     return encode(
         model,
-        examples.prompts,
-        pool=options["pool"] or "mean",
+        prompts,
+        pool=pool,
         start_token=options["start_token"],
         truncate=options["truncate"],
         max_tokens=options["max_tokens"],

@@ -27,9 +27,9 @@ from stethos.studies.erase.request import Request
 from stethos.studies.erase.result import ErasedLayer, EraseResult, Erasure
 from stethos.studies.erase.verdict import verdict
 from stethos.workflows import behaviour
-from stethos.workflows.concept import Concept, Side, encoded_as, layers_at, records, states_of
+from stethos.workflows.concept import Concept, Side, layers_at, records, states_of
 from stethos.workflows.ordinary import harm, ordinary_texts
-from stethos.workflows.reading import open_model, weights_fingerprint
+from stethos.workflows.reading import encoded_as, open_model, weights_fingerprint
 
 METHODS: dict[str, Method] = {"leace": leace, "inlp": inlp, "nullspace": nullspace}
 Erasers = dict[int, Eraser]  # by layer, applied together

@@ -25,7 +25,8 @@ from stethos.studies.geometry.mapping import Mapping, shuffled_labels
 from stethos.studies.geometry.request import Request
 from stethos.studies.geometry.result import Ablation, Arm, Effect, Subset
 from stethos.workflows import behaviour
-from stethos.workflows.concept import Side, encoded_as, records
+from stethos.workflows.concept import Side, records
+from stethos.workflows.reading import encoded_as
 
 CONTROLS = ("random", "shuffled")
 RELAY_MARGIN = 0.05

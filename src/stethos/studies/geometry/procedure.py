@@ -14,7 +14,7 @@ from stethos.studies.geometry.result import Ablation, ConceptMap
 from stethos.studies.geometry.surface import surface_cues
 from stethos.studies.geometry.verdict import edge_notes, noise_notes, outlier_notes, verdict
 from stethos.workflows.interventions import held_out
-from stethos.workflows.reading import provenance_of, read
+from stethos.workflows.reading import encoded_as, provenance_of, read
 
 _FEWEST_LAYERS = 3
 _FEWEST_GROUPS = 4  # of a class, on each side of the split
@@ -107,7 +107,7 @@ def _ablations(
         raise _CannotAblateError("that takes every block, without --layers or --site")
     from stethos.engine.stack import Stack
     from stethos.studies.geometry.ablation import ablate
-    from stethos.workflows.concept import Concept, encoded_as
+    from stethos.workflows.concept import Concept
 
     if Stack.of(model).answers:
         raise _CannotAblateError("an encoder-decoder takes edits in its encoder, without --blocks")

@@ -21,8 +21,8 @@ from stethos.studies.patch.alignment import Alignment
 from stethos.studies.patch.request import Request
 from stethos.studies.patch.result import Cell, PatchResult
 from stethos.workflows.behaviour import Behaviour, choice
-from stethos.workflows.concept import encoded_as, layers_at, states_of
-from stethos.workflows.reading import open_model, weights_fingerprint
+from stethos.workflows.concept import layers_at, states_of
+from stethos.workflows.reading import encoded_as, open_model, weights_fingerprint
 
 _MOST = 0.5  # of the gap, that a place must restore to be where the difference is carried
 _FEWEST_GROUPS = 5

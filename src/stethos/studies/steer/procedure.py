@@ -20,10 +20,10 @@ from stethos.studies.steer.result import Dose, Sample, SteerResult
 from stethos.studies.steer.samples import generated
 from stethos.studies.steer.verdict import verdict
 from stethos.workflows import behaviour
-from stethos.workflows.concept import Concept, encoded_as, layers_at, records, states_of
+from stethos.workflows.concept import Concept, layers_at, records, states_of
 from stethos.workflows.interventions import prompts_of
 from stethos.workflows.ordinary import harm, ordinary_texts
-from stethos.workflows.reading import open_model, weights_fingerprint
+from stethos.workflows.reading import encoded_as, open_model, weights_fingerprint
 
 _RIVALS = 19  # random directions that one without labels must all beat, for a p-value of 0.05
 
