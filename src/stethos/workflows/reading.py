@@ -1,6 +1,6 @@
 """From a model and examples to activations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,16 +34,21 @@ def open_model(model: Any, examples: Examples, options: ReadOptions) -> Any:
     if isinstance(model, Activations):
         _refuse_reading_options(model, options)
         return model
+    if examples.inputs is None:
+        return loaded(model, options)
     from torch import nn
 
-    from stethos.engine.loading import converted, load
+    from stethos.engine.loading import converted
 
-    if examples.inputs is None:
-        given = {name: options[name] for name in ModelOptions.__annotations__}  # type: ignore[literal-required]
-        return load(model, device=options["device"], **given)
     if not isinstance(model, nn.Module):
         raise InputError("A tensor of inputs needs a torch.nn.Module in the model's place.")
     return converted(model, options["device"], options["dtype"])
+
+
+def loaded(model: Any, options: Mapping[str, Any]) -> "Model":
+    from stethos.engine.loading import load
+
+    return load(model, **{n: options[n] for n in ("device", *ModelOptions.__annotations__)})
 
 
 def read(

@@ -12,7 +12,6 @@ from stethos.data.ragged import Integers, Ragged, runs
 from stethos.engine.capture import capture_states
 from stethos.engine.encoding import Encoded, Reads
 from stethos.engine.fingerprint import cache_key, fingerprint
-from stethos.engine.loading import load
 from stethos.engine.model import Model
 from stethos.engine.stack import Stack
 from stethos.methods.detector import Detector, smoothed
@@ -21,8 +20,7 @@ from stethos.store.keys import digest
 from stethos.studies.monitor.inputs import options_of
 from stethos.studies.monitor.spec import Identity, Reading
 from stethos.workflows.examples import Examples
-from stethos.workflows.options import ModelOptions
-from stethos.workflows.reading import encode_prompts
+from stethos.workflows.reading import encode_prompts, loaded
 from stethos.workflows.sources import source_of
 
 _STATES_AT_ONCE = 1 << 14
@@ -31,14 +29,14 @@ _TOKENIZER_TEST = "Ça va?  It's 12,345.6 km\n\tto 東京 🙂 "
 
 def opened_like(known: Identity, model: Any, options: Any) -> Model:
     """The monitor's own model or another, loaded as that one was unless told otherwise."""
-    given = {name: options[name] for name in ("device", *ModelOptions.__annotations__)}
+    given = dict(options)
     if model is None:
         model, given["revision"] = known.name, given["revision"] or known.revision
     if source_of(model):
         given["dtype"] = given["dtype"] or known.dtype
     if getattr(model, "blocks_name", None) != known.blocks:
         given["blocks"] = given["blocks"] or known.blocks
-    return load(model, **given)
+    return loaded(model, given)
 
 
 def identity_of(model: Model, options: Any) -> Identity:

@@ -9,7 +9,6 @@ import torch
 
 from stethos.data.table import Table
 from stethos.engine.fingerprint import cache_key
-from stethos.engine.loading import load
 from stethos.engine.readouts import predicts_tokens
 from stethos.engine.sites import block_taps
 from stethos.engine.stack import Stack
@@ -44,9 +43,8 @@ from stethos.studies.recency.verdict import LEVEL, MIXED, RECOMBINED, UNTRAINED,
 from stethos.studies.recency.wording import STYLES
 from stethos.workflows.balances import Balance
 from stethos.workflows.balancing import accuracy, balance, logit_statistics
-from stethos.workflows.options import ModelOptions
 from stethos.workflows.provenance import provenance
-from stethos.workflows.reading import encode_prompts, weights_fingerprint
+from stethos.workflows.reading import encode_prompts, loaded, weights_fingerprint
 from stethos.workflows.sweep import Outcome
 
 _POINTS_OF_A_LOSS = 20
@@ -77,8 +75,7 @@ class _Run:
     def _opened(self, model: Any, revision: str | None) -> Any:
         if model is None or isinstance(model, Activations):
             return model
-        given = {name: self.options[name] for name in ModelOptions.__annotations__}  # type: ignore[literal-required]
-        opened = load(model, device=self.options["device"], **given | {"revision": revision})
+        opened = loaded(model, self.options | {"revision": revision})
         if not opened.causal:
             raise InputError(f"{opened.name} is not a decoder. Give one, or its activations.")
         return opened
