@@ -144,6 +144,13 @@ def provenance_of(
     return provenance(name, weights_fingerprint(model, options), examples.table, settings)
 
 
+def name_of(model: Any) -> str:
+    """What a sentence calls an opened model, or the one that activations came from."""
+    if isinstance(model, Activations):
+        return model.origin.model.strip("<>") if model.origin else "this network"
+    return (model.name if hasattr(model, "tokenizer") else type(model).__name__).strip("<>")
+
+
 def weights_fingerprint(model: Any, options: ReadOptions) -> str | None:
     """Of an opened model, or of the one that activations came from."""
     if isinstance(model, Activations):

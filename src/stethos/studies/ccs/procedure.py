@@ -18,7 +18,7 @@ from stethos.studies.ccs.beliefs import Beliefs, Searcher
 from stethos.studies.ccs.pairs import Pairs, Side
 from stethos.studies.ccs.preferences import preferences
 from stethos.studies.ccs.result import Answer, Baseline, CcsResult, LayerScores, Misled
-from stethos.workflows.reading import open_model, provenance_of, read
+from stethos.workflows.reading import name_of, open_model, provenance_of, read
 from stethos.workflows.task import Task
 
 LEVEL = 0.05
@@ -100,7 +100,7 @@ class _Run:
         best = found.best
         scores, baselines = self._scores(best, nested), self._baselines(found)
         consistency, origin = self._mean(nested.consistent).proportion(), found.activations.origin
-        name = origin.model.strip("<>") if origin else "this network"
+        name = name_of(found.activations)
         return CcsResult(
             verdict=_verdict(name, best, consistency, p_value, scores.accuracy, baselines),
             notes=[

@@ -29,7 +29,7 @@ from stethos.studies.erase.verdict import verdict
 from stethos.workflows import behaviour
 from stethos.workflows.concept import Concept, Side, layers_at, records, states_of
 from stethos.workflows.ordinary import harm, ordinary_texts
-from stethos.workflows.reading import encoded_as, open_model, weights_fingerprint
+from stethos.workflows.reading import encoded_as, name_of, open_model, weights_fingerprint
 
 METHODS: dict[str, Method] = {"leace": leace, "inlp": inlp, "nullspace": nullspace}
 Erasers = dict[int, Eraser]  # by layer, applied together
@@ -253,7 +253,7 @@ class _Run:
                 together,
                 margin=asked["margin"],
                 probe_chance=self.probes.chance,
-                model=self.model.name.strip("<>"),
+                model=name_of(self.model),
                 label=self.data.label,
             ),
             notes=[

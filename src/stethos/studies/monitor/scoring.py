@@ -13,7 +13,7 @@ from stethos.studies.monitor.fitted import Monitor, drift
 from stethos.studies.monitor.result import Highest, ScoreResult
 from stethos.studies.monitor.traces import Scored
 from stethos.workflows.examples import Examples
-from stethos.workflows.provenance import versions
+from stethos.workflows.provenance import provenance
 from stethos.workflows.sources import source_of
 from stethos.workflows.study import settings_of
 
@@ -40,7 +40,7 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> ScoreResult:
     return ScoreResult(
         verdict=Verdict(code=code, text=" ".join([text, *drifted])),
         notes=[*table.notes, *encoded.notes, *monitor.outgrown(np.bincount(encoded.reads.rows))],
-        provenance=provenance(study, given, examples, monitor.model, spec.model.fingerprint),
+        provenance=provenance_of_use(study, given, examples, monitor.model, spec.model.fingerprint),
         monitor=str(given["dir"]),
         label=spec.lesson.label,
         layer=spec.layer,
@@ -56,16 +56,11 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> ScoreResult:
     )
 
 
-def provenance(
+def provenance_of_use(
     study: Callable[..., Any], given: dict[str, Any], examples: Examples, model: Any, weights: str
 ) -> Provenance:
+    """Of a run of a saved monitor, whose model is an option."""
     name = source_of(given["model"]) or model.name
     named = {} if given["model"] is None else {"model": name}
-    return Provenance(
-        model=name,
-        fingerprint=weights,
-        data=examples.table.source,
-        data_hash=examples.table.digest(),
-        settings=settings_of(given | given["options"] | named, study),
-        versions=versions(),
-    )
+    settings = settings_of(given | given["options"] | named, study)
+    return provenance(name, weights, examples.table, settings)

@@ -19,7 +19,7 @@ from stethos.studies.monitor.holdout import check_enough_to_verify, unseen
 from stethos.studies.monitor.judging import Judge
 from stethos.studies.monitor.reader import Reader, identity_of, opened_like, part
 from stethos.studies.monitor.result import Check, VerifyResult
-from stethos.studies.monitor.scoring import provenance
+from stethos.studies.monitor.scoring import provenance_of_use
 from stethos.studies.monitor.spec import Identity, Spec
 from stethos.studies.monitor.verdicts import USELESS, performance
 from stethos.workflows.labelled import Labelled
@@ -31,7 +31,7 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> VerifyResult:
     model = opened_like(original.model, given["model"], options)
     identity = identity_of(model, options)
     spec, tensors = saved_for(dir, identity)
-    source = provenance(study, given, data.examples, model, identity.fingerprint)
+    source = provenance_of_use(study, given, data.examples, model, identity.fingerprint)
     layers = [tap.layer for tap in taps_at(Stack.of(model), spec.reading.framing.site)]
     check, monitor, notes = None, None, list(data.notes)
     if spec.layer in layers:

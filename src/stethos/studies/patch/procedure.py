@@ -22,7 +22,7 @@ from stethos.studies.patch.request import Request
 from stethos.studies.patch.result import Cell, PatchResult
 from stethos.workflows.behaviour import Behaviour, choice
 from stethos.workflows.concept import layers_at, states_of
-from stethos.workflows.reading import encoded_as, open_model, weights_fingerprint
+from stethos.workflows.reading import encoded_as, name_of, open_model, weights_fingerprint
 
 _MOST = 0.5  # of the gap, that a place must restore to be where the difference is carried
 _FEWEST_GROUPS = 5
@@ -160,7 +160,7 @@ class _Run:
         controls: dict[Place, Measure],
         handover: int | None,
     ) -> Verdict:
-        model, layers, groups = self.model.name.strip("<>"), self._inner(), len(gap.influence)
+        model, layers, groups = name_of(self.model), self._inner(), len(gap.influence)
         if groups < _FEWEST_GROUPS:
             text = (
                 f"The map describes these pairs alone. A finding needs {_FEWEST_GROUPS} "

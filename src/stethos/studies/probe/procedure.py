@@ -32,7 +32,7 @@ from stethos.studies.probe.verdict import verdict
 from stethos.workflows.balancing import balance, logit_statistics
 from stethos.workflows.baselines import baseline_scores, lengths
 from stethos.workflows.labelled import Labelled
-from stethos.workflows.reading import encode_prompts, open_model, provenance_of, read
+from stethos.workflows.reading import encode_prompts, name_of, open_model, provenance_of, read
 from stethos.workflows.search import Layer, Search, search
 from stethos.workflows.sweep import Sweep
 from stethos.workflows.task import Task
@@ -129,7 +129,7 @@ class _Run:
                 p_value,
                 baselines,
                 balances,
-                model=origin.model.strip("<>") if origin else "this network",
+                model=name_of(self.units.activations),
                 label=self.data.label,
                 place=f"layer {best.layer}" + ("" if best.head is None else f", head {best.head}"),
                 unit=self.units.kind,

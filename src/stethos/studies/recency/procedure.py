@@ -43,8 +43,13 @@ from stethos.studies.recency.verdict import LEVEL, MIXED, RECOMBINED, UNTRAINED,
 from stethos.studies.recency.wording import STYLES
 from stethos.workflows.balances import Balance
 from stethos.workflows.balancing import accuracy, balance, logit_statistics
-from stethos.workflows.provenance import provenance
-from stethos.workflows.reading import encode_prompts, loaded, weights_fingerprint
+from stethos.workflows.examples import Examples
+from stethos.workflows.reading import (
+    encode_prompts,
+    loaded,
+    name_of,
+    provenance_of,
+)
 from stethos.workflows.sweep import Outcome
 
 _POINTS_OF_A_LOSS = 20
@@ -162,9 +167,10 @@ class _Run:
         features, centroids = analysis.features(states), self._centroids(places)
         balances = self._balances(features)
         headline, auroc = accuracy(task, self.scores), task.auroc(self.scores).proportion()  # type: ignore[union-attr]
-        p_value, origin = task.p_value(self.scores), getattr(self.source, "origin", None)
-        name = self.request.source or getattr(self.source, "name", None) or "<Activations>"
-        table = self.request.data.examples.table if self.request.data else None
+        p_value, data = task.p_value(self.scores), self.request.data
+        examples = (
+            data.examples if data else Examples(Table(MADE_UP, {"item": history.probed.shown}))
+        )
         return RecencyResult(
             verdict=verdict(
                 headline,
@@ -172,16 +178,13 @@ class _Run:
                 p_value,
                 controls,
                 balances,
-                model=(origin.model if origin else name).strip("<>"),
+                model=name_of(self.source),
                 layer=self.layer,
                 unit=history.unit,
             ),
             notes=self.notes,
-            provenance=provenance(
-                name,
-                weights_fingerprint(self.source, self.options),
-                table or Table(MADE_UP, {"item": history.probed.shown}),
-                self.settings,
+            provenance=provenance_of(
+                self.source, self.request.source, examples, self.options, self.settings
             ),
             stages=dict(zip(history.names, analysis.whole.class_sizes(), strict=True)),
             unit=history.unit,

@@ -23,7 +23,7 @@ from stethos.studies.reshape.training import Training, trainable_copy
 from stethos.workflows.feeding import feed_for
 from stethos.workflows.maps import cells_of
 from stethos.workflows.provenance import provenance
-from stethos.workflows.reading import open_model, weights_fingerprint
+from stethos.workflows.reading import name_of, open_model, weights_fingerprint
 
 _POSITIONS = 64  # of a text, at which predictions are distilled and scored
 _VALIDATION_TOKENS = 2048
@@ -111,7 +111,7 @@ class _Run:
         for name, feed in self.teacher.corrupted(self.random).items():
             pair = (seen(f, split.test) for f in (feed, feed.through(self.student.network)))
             accuracy.append(self._accuracy(name, next(pair), next(pair), before))
-        name = self.model.name.strip("<>") if is_text else type(self.model).__name__
+        name = name_of(self.model)
         truth: Truth = "original" if self.classes is None else "labels"
         truth = truth if before.following is None else "next token"
         distances = distance(before.map, target), distance(after.map, target)

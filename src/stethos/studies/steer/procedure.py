@@ -23,7 +23,7 @@ from stethos.workflows import behaviour
 from stethos.workflows.concept import Concept, layers_at, records, states_of
 from stethos.workflows.interventions import prompts_of
 from stethos.workflows.ordinary import harm, ordinary_texts
-from stethos.workflows.reading import encoded_as, open_model, weights_fingerprint
+from stethos.workflows.reading import encoded_as, name_of, open_model, weights_fingerprint
 
 _RIVALS = 19  # random directions that one without labels must all beat, for a p-value of 0.05
 
@@ -172,7 +172,7 @@ class _Run:
                 fluent=tested not in harmful,
                 strength=tested,
                 margin=asked["margin"],
-                model=self.model.name.strip("<>"),
+                model=name_of(self.model),
                 label=label,
             ),
             notes=self._notes(),
