@@ -13,6 +13,7 @@ from stethos.methods import balancing
 from stethos.methods.probes.features import Features
 from stethos.methods.probes.linear import LOGISTIC
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array
 from stethos.workflows.balances import Balance
 from stethos.workflows.sweep import Sweep
@@ -48,7 +49,7 @@ def balance(name: str, sweep: Sweep, features: Features, statistics: Tensor) -> 
         alone=alone,
         balanced=accuracy(part, scores),
         downsampled=accuracy(*downsampled),
-        survives=part.p_value(scores) < 0.05,
+        survives=part.p_value(scores) < LEVEL,
     )
 
 

@@ -11,6 +11,7 @@ from stethos.reports.blocks import clipped
 from stethos.reports.result import Verdict
 from stethos.stats import measures
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array, Measure
 from stethos.stats.significance import held_out_p_value
 from stethos.store.activations import Activations
@@ -21,7 +22,6 @@ from stethos.studies.ccs.result import Answer, Baseline, CcsResult, LayerScores,
 from stethos.workflows.reading import name_of, open_model, provenance_of, read
 from stethos.workflows.task import Task
 
-LEVEL = 0.05
 STRONG_CONSISTENCY = 0.75
 _RIVALS = {
     "principal_component": "top principal component",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from stethos.reports.blocks import written
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL
 from stethos.studies.compare.result import Audit, Behaviour, Null, Probes
 
 HIGH = 0.8
@@ -66,13 +67,13 @@ def verdict(
         return Verdict(code="inconclusive", text=text)
     same = f"; {_predictions(behaviour)}" if behaviour else ""
     if cka.high < HIGH:
-        beyond = "more" if null.p_value <= 0.05 else "no more"
+        beyond = "more" if null.p_value <= LEVEL else "no more"
         text = (
             f"{both} differ in geometry: {score}. Their best pair of layers shares {beyond} "
             f"than chance gives (p = {null.p_value:.2g}){same}."
         )
         return Verdict(code="different", text=text)
-    if cka.low >= HIGH and null.p_value <= 0.05:
+    if cka.low >= HIGH and null.p_value <= LEVEL:
         untested = "" if behaviour else " Their predictions were not compared."
         text = f"{both} are alike: {score}, and no few rows decide it{same}.{untested}"
         return Verdict(code="similar", text=text)

@@ -11,6 +11,7 @@ from stethos.methods.erasers.contract import Eraser
 from stethos.methods.probes import linear
 from stethos.methods.probes.features import Features
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array
 from stethos.workflows.concept import Concept
 from stethos.workflows.sweep import Sweep
@@ -41,7 +42,7 @@ class FreshProbes:
         train = np.stack([~self.held, first, self.held & ~first])
         after, *halves = self._scores(eraser(states), train)
         return {
-            "decodable": self.judged.p_value(before) * tests <= 0.05,
+            "decodable": self.judged.p_value(before) * tests <= LEVEL,
             "probe_before": self._estimate(before),
             "probe_after": self._estimate(after),
             "probe_unseen": self._estimate(np.where(self.halves[:, None], halves[1], halves[0])),

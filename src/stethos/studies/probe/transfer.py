@@ -11,6 +11,7 @@ from stethos.data.ragged import Integers
 from stethos.data.splits import merged, numbered
 from stethos.methods.probes.contract import Fitted
 from stethos.methods.probes.features import Features
+from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array
 from stethos.studies.probe.result import Scores, Transfer, TransferMatrix
 from stethos.studies.probe.scores import scores_of
@@ -102,7 +103,7 @@ def _transfer(name: str, task: Task, scores: Array, **shared: Any) -> Transfer:
         task = replace(task, groups=np.arange(len(task)))
     fields = scores_of(task, scores)
     auroc = fields.get("auroc")
-    inverted = auroc.high < 0.5 if auroc else not task.classes and task.p_value(-scores) < 0.05
+    inverted = auroc.high < 0.5 if auroc else not task.classes and task.p_value(-scores) < LEVEL
     return Transfer(name=name, rows=len(task), inverted=inverted, **fields, **shared)
 
 

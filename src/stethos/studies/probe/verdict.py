@@ -2,13 +2,11 @@
 
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL, STRONG_AUROC
 from stethos.studies.probe.result import Baseline, ControlledScores, Scores
 from stethos.workflows.balances import Balance, balance_warning
 
-LEVEL = 0.05
-# With no finding, an interval that reaches these has not ruled out a strong one.
-STRONG_AUROC = 0.75
-STRONG_R2 = 0.25
+STRONG_R2 = 0.25  # what STRONG_AUROC is for classes
 
 
 def verdict(

@@ -19,6 +19,7 @@ from stethos.methods.balancing import state_statistics
 from stethos.methods.devices import choose_device
 from stethos.ranks import this_rank
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array
 from stethos.store.activations import Activations
 from stethos.studies.recency import confounds, entities, maps
@@ -39,7 +40,7 @@ from stethos.studies.recency.result import (
 )
 from stethos.studies.recency.schedules import Coach
 from stethos.studies.recency.states import states_of
-from stethos.studies.recency.verdict import LEVEL, MIXED, RECOMBINED, UNTRAINED, verdict
+from stethos.studies.recency.verdict import MIXED, RECOMBINED, UNTRAINED, verdict
 from stethos.studies.recency.wording import STYLES
 from stethos.workflows.balances import Balance
 from stethos.workflows.balancing import accuracy, balance, logit_statistics

@@ -2,11 +2,10 @@
 
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL, STRONG_AUROC
 from stethos.studies.recency.result import Control
 from stethos.workflows.balances import Balance, balance_warning
 
-LEVEL = 0.05
-STRONG_AUROC = 0.75  # with no finding, an interval that reaches it has not ruled out a strong one
 CEILING = 0.95  # a control this accurate leaves no room for a lead
 MARGIN = 0.1
 UNTRAINED, MIXED, RECOMBINED = (

@@ -12,6 +12,7 @@ from stethos.engine.edits import Edit, Variant, adding, marked
 from stethos.errors import InputError
 from stethos.stats import measures
 from stethos.stats.estimate import Estimate
+from stethos.stats.levels import LEVEL, STRONG_AUROC
 from stethos.stats.measures import Array, Measure
 from stethos.store.directions import Direction
 from stethos.studies.steer.fitting import Gaps, contrast
@@ -121,9 +122,9 @@ class _Run:
         """Any direction moves all rows alike, so rows cannot show that this one is special."""
         if self.gaps:
             auroc, p_value = self.gaps.separation(self.direction.vector)
-            if p_value <= 0.05:
+            if p_value <= LEVEL:
                 return None
-            if auroc is None or auroc.high >= 0.75:
+            if auroc is None or auroc.high >= STRONG_AUROC:
                 return "too few groups are held out to tell whether the direction separates them"
             return "the direction does not separate the held-out labels"
         rivals = self._responses(self._random(_RIVALS), [-strength, strength])[1].mean(2)
