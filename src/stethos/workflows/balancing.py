@@ -12,7 +12,6 @@ from stethos.data.splits import FOLDS
 from stethos.methods import balancing
 from stethos.methods.probes.features import Features
 from stethos.methods.probes.linear import LOGISTIC
-from stethos.stats.estimate import Estimate
 from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array
 from stethos.workflows.balances import Balance
@@ -26,7 +25,7 @@ def balance(name: str, sweep: Sweep, features: Features, statistics: Tensor) -> 
     """The probe is fitted and scored again on matched rows, and on as many random ones."""
     task, random = sweep.task, np.random.default_rng(sweep.seed)
     cues = balancing.with_squares(statistics)
-    alone = accuracy(task, held_out(Sweep(LOGISTIC, task, sweep.seed), cues))
+    alone = task.accuracy(Sweep(LOGISTIC, task, sweep.seed).cross_validated(cues))
     labels = task.labels.values
     rows = balancing.matched(cues, labels, task.folds, random)
     if (
@@ -47,8 +46,8 @@ def balance(name: str, sweep: Sweep, features: Features, statistics: Tensor) -> 
         on=name,
         rows=len(rows),
         alone=alone,
-        balanced=accuracy(part, scores),
-        downsampled=accuracy(*downsampled),
+        balanced=part.accuracy(scores),
+        downsampled=Task.accuracy(*downsampled),
         survives=part.p_value(scores) < LEVEL,
     )
 
@@ -61,18 +60,7 @@ def logit_statistics(model: Any, sequences: Ragged, reads: Integers) -> Tensor:
     return sweep(sequences, reads, Head(model).summary(balancing.logit_statistics), [])[0]
 
 
-def held_out(sweep: Sweep, features: Features) -> Array:
-    """The sweep's scores, which are all 0 where there is nothing to fit."""
-    if features.varies:
-        return sweep.outcome(features).scores
-    return np.zeros((len(sweep.task), sweep.task.classes if sweep.task.classes > 2 else 1))
-
-
-def accuracy(task: Task, scores: Array) -> Estimate:
-    return task.fit(scores).proportion()  # type: ignore[union-attr]
-
-
 def _on(sweep: Sweep, features: Features, rows: Integers) -> tuple[Task, Array]:
     task = sweep.task.take(rows)
     states = features.states[torch.from_numpy(rows)]
-    return task, held_out(replace(sweep, task=task, control=None), Features(states))
+    return task, replace(sweep, task=task, control=None).cross_validated(Features(states))

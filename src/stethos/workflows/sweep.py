@@ -61,6 +61,12 @@ class Sweep:
             control = self.held_out(features, self.fit(features, train, penalties, self.control))
         return Outcome(scores, control, errors, penalties)
 
+    def cross_validated(self, features: Features) -> Array:
+        """The outcome's scores, which are all 0 where there is nothing to fit."""
+        if features.varies:
+            return self.outcome(features).scores
+        return np.zeros((len(self.task), self.task.classes if self.task.classes > 2 else 1))
+
     def fit(
         self,
         features: Features,

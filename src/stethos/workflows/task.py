@@ -11,6 +11,7 @@ from stethos.data.ragged import Integers
 from stethos.data.splits import deal_folds
 from stethos.errors import InputError
 from stethos.stats import measures
+from stethos.stats.estimate import Estimate
 from stethos.stats.measures import Array, Measure
 from stethos.stats.significance import held_out_p_value
 
@@ -82,7 +83,14 @@ class Task:
         """Accuracy, or R² for numbers."""
         if not self.classes:
             return measures.r_squared(scores[:, 0], self.labels.values, self.groups)
-        return measures.mean(self.predicted(scores) == self.labels.values, self.groups)
+        return self._hits(scores)
+
+    def estimate(self, fit: Measure) -> Estimate:
+        """A `fit`, with the interval that suits it."""
+        return fit.proportion() if self.classes else fit.estimate(most=1)
+
+    def accuracy(self, scores: Array) -> Estimate:
+        return self._hits(scores).proportion()
 
     def auroc(self, scores: Array) -> Measure | None:
         """The mean over classes of one against the rest."""
@@ -101,6 +109,9 @@ class Task:
     def p_value(self, scores: Array) -> float:
         evidence, targets = self._columns(scores)
         return held_out_p_value(evidence, targets.astype(np.float64), self.groups, self.folds)
+
+    def _hits(self, scores: Array) -> Measure:
+        return measures.mean(self.predicted(scores) == self.labels.values, self.groups)
 
     def _columns(self, scores: Array) -> tuple[Array, Array]:
         values = self.labels.values[:, None]

@@ -123,15 +123,12 @@ def probes(paired: Paired, data: Labelled, options: ReadOptions, seed: int) -> P
     task = Task.dealt(data.labels, data.groups, np.random.default_rng(seed))
     sweep = Sweep(LOGISTIC if task.classes else RIDGE, task, seed)
 
-    def shown(fit: measures.Measure) -> Estimate:
-        return fit.proportion() if task.classes else fit.estimate(most=1)
-
     def swept(side: Side) -> tuple[list[Estimate | None], measures.Measure]:
         layers: dict[int, Estimate | None] = dict.fromkeys(side.layers)
 
         def visit(layer: Layer) -> None:
             if fit := task.fit(layer.outcome.scores):
-                layers[layer.number] = shown(fit)
+                layers[layer.number] = task.estimate(fit)
 
         device = choose_device(options["device"])
         units = Units(data, side.activations, side.states[labelled], None, device)
@@ -147,7 +144,7 @@ def probes(paired: Paired, data: Labelled, options: ReadOptions, seed: int) -> P
         label=data.label,
         metric="accuracy" if task.classes else "R²",
         layers=[first[0], second[0]],
-        best=[shown(first[1]), shown(second[1])],
+        best=[task.estimate(first[1]), task.estimate(second[1])],
         difference=gap,
         changed=abs(gap.value) > LARGEST_PROBE_GAP and not gap.low <= 0 <= gap.high,
     )

@@ -56,6 +56,5 @@ class FreshProbes:
         return self.sweep.scores(features, fitted)[:, self.held]
 
     def _estimate(self, scores: Array) -> Estimate | None:
-        if (fit := self.judged.fit(scores)) is None:
-            return None
-        return fit.proportion() if self.judged.classes else fit.estimate(most=1)
+        fit = self.judged.fit(scores)
+        return fit and self.judged.estimate(fit)

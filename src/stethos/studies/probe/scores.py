@@ -10,16 +10,13 @@ from stethos.workflows.task import Task
 
 def scores_of(task: Task, scores: Array) -> dict[str, Any]:
     """The fields of `Scores`."""
-    fit = task.fit(scores)
     if not task.classes:
-        return {"r2": fit and fit.estimate(most=1)}
-    auroc = task.auroc(scores)
+        fit = task.fit(scores)
+        return {"r2": fit and task.estimate(fit)}
+    accuracy, auroc = task.accuracy(scores), task.auroc(scores)
     if auroc and abs(auroc.value - 0.5) + auroc.variance < 1e-12:  # a constant is exactly chance
-        return {
-            "accuracy": fit and fit.proportion(),
-            "auroc": Estimate(value=0.5, low=0.5, high=0.5),
-        }
-    return {"accuracy": fit and fit.proportion(), "auroc": auroc and auroc.proportion()}
+        return {"accuracy": accuracy, "auroc": Estimate(value=0.5, low=0.5, high=0.5)}
+    return {"accuracy": accuracy, "auroc": auroc and auroc.proportion()}
 
 
 def controlled_scores(task: Task, control: Task, outcome: Outcome) -> dict[str, Any]:

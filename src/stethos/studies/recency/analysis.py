@@ -20,7 +20,6 @@ from stethos.stats.estimate import Estimate
 from stethos.stats.measures import Array
 from stethos.store.activations import Activations
 from stethos.studies.recency.history import History
-from stethos.workflows.balancing import accuracy, held_out
 from stethos.workflows.sweep import Outcome, Sweep
 from stethos.workflows.task import Task
 
@@ -48,7 +47,7 @@ class Analysis:
         return Features(states.mean(0)[self.ends])
 
     def scores(self, states: Tensor) -> Array:
-        return held_out(self.sweep, self.features(states))
+        return self.sweep.cross_validated(self.features(states))
 
     def by_layer(self, activations: Activations) -> dict[int, Outcome]:
         """For each layer at which states differ."""
@@ -70,7 +69,7 @@ class Analysis:
             return None
         sweep = replace(self.sweep, task=task)
         train = task.folds != np.arange(task.fold_count)[:, None]
-        return accuracy(task, sweep.held_out(features, sweep.fit(features, train, penalty)))
+        return task.accuracy(sweep.held_out(features, sweep.fit(features, train, penalty)))
 
     def pairs(self, states: Tensor, penalty: float, ends: Estimate) -> list[list[Estimate | None]]:
         """`ends` is the figure for the first and last stage, on which the layer was chosen."""

@@ -8,7 +8,6 @@ from stethos.methods.balancing import with_squares
 from stethos.methods.probes.features import Features
 from stethos.studies.recency.analysis import Analysis
 from stethos.studies.recency.result import Check
-from stethos.workflows.balancing import accuracy, held_out
 
 COMPONENTS = 10
 
@@ -33,7 +32,9 @@ def checks(analysis: Analysis, states: Tensor) -> list[Check]:
     }
     found = []
     for name, pair in views.items():
-        alone, without = (accuracy(analysis.task, held_out(analysis.sweep, view)) for view in pair)
+        alone, without = (
+            analysis.task.accuracy(analysis.sweep.cross_validated(view)) for view in pair
+        )
         found.append(Check(name=name, alone=alone, without=without))
     return found
 

@@ -43,7 +43,7 @@ from stethos.studies.recency.states import states_of
 from stethos.studies.recency.verdict import MIXED, RECOMBINED, UNTRAINED, verdict
 from stethos.studies.recency.wording import STYLES
 from stethos.workflows.balances import Balance
-from stethos.workflows.balancing import accuracy, balance, logit_statistics
+from stethos.workflows.balancing import balance, logit_statistics
 from stethos.workflows.examples import Examples
 from stethos.workflows.reading import (
     encode_prompts,
@@ -167,7 +167,7 @@ class _Run:
         controls = self._controls(outcome, before)
         features, centroids = analysis.features(states), self._centroids(places)
         balances = self._balances(features)
-        headline, auroc = accuracy(task, self.scores), task.auroc(self.scores).proportion()  # type: ignore[union-attr]
+        headline, auroc = task.accuracy(self.scores), task.auroc(self.scores).proportion()  # type: ignore[union-attr]
         p_value, data = task.p_value(self.scores), self.request.data
         examples = (
             data.examples if data else Examples(Table(MADE_UP, {"item": history.probed.shown}))
@@ -203,7 +203,7 @@ class _Run:
             templates=[
                 Template(
                     prompt=prompt,
-                    accuracy=accuracy(task, analysis.scores(states[at : at + 1])),
+                    accuracy=task.accuracy(analysis.scores(states[at : at + 1])),
                     centroids=self._centroids(places[at : at + 1]),
                 )
                 for at, prompt in enumerate(history.probed.templates)
@@ -250,7 +250,7 @@ class _Run:
         return [
             Control(
                 name=name,
-                accuracy=accuracy(task, scores),
+                accuracy=task.accuracy(scores),
                 found=task.p_value(scores) < LEVEL,
                 lead=(analysis.task.fit(self.scores) - task.fit(scores)).estimate(),  # type: ignore[operator]
             )
@@ -265,9 +265,9 @@ class _Run:
         task, shuffled = self.analysis.task, self.analysis.shuffled
         return LayerAccuracy(
             layer=number,
-            accuracy=after and accuracy(task, after.scores),
-            untrained_accuracy=before and accuracy(task, before.scores),
-            shuffled_accuracy=after and accuracy(shuffled, after.control),  # type: ignore[arg-type]
+            accuracy=after and task.accuracy(after.scores),
+            untrained_accuracy=before and task.accuracy(before.scores),
+            shuffled_accuracy=after and shuffled.accuracy(after.control),  # type: ignore[arg-type]
         )
 
     def _centroids(self, places: Array) -> list[Estimate]:
@@ -293,13 +293,13 @@ class _Run:
         for name, schedule in self.plan.follow_ups().items() if self.request.trains else ():
             states = self._states(self.coach.trained(schedule)[0])
             centroids = self._centroids(analysis.placed(states, self.axes))
-            told = accuracy(analysis.task, analysis.scores(states))
+            told = analysis.task.accuracy(analysis.scores(states))
             found.append(FollowUp(name=name, accuracy=told, centroids=centroids))
         if self.given["self_report"]:
             asked = analysis.task.folds == 0
             odds = self.plan.reported(
                 self.coach.trained(self._reporting())[0], analysis.ends[asked]
             )
-            said = accuracy(analysis.task.take(asked), odds)
+            said = analysis.task.take(asked).accuracy(odds)
             found.append(FollowUp(name="The model's own report", accuracy=said))
         return found
