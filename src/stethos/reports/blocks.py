@@ -123,6 +123,13 @@ def written(cell: Cell) -> str:
     return " ".join(part for part in value_and_interval(cell) if part)
 
 
+def percent(share: float) -> str:
+    """With the digits that a share near either end needs, and never 100% for less."""
+    if 0.95 < share < 1:
+        return f"{min(share, 0.999):.1%}"
+    return f"{float(f'{100 * share:.2g}'):g}%"
+
+
 def written_p(p_value: float) -> str:
     """Smaller ones are beyond what any approximate test can vouch for."""
     return "< 0.001" if p_value < 0.001 else f"{p_value:.2g}"

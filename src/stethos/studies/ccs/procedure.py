@@ -7,7 +7,7 @@ import numpy as np
 from stethos.data.splits import deal_folds
 from stethos.errors import InputError
 from stethos.methods.devices import choose_device
-from stethos.reports.blocks import clipped
+from stethos.reports.blocks import clipped, percent
 from stethos.reports.result import Verdict
 from stethos.stats import measures
 from stethos.stats.estimate import Estimate
@@ -135,8 +135,8 @@ class _Run:
         ).estimate().low > 0 or surface.proportion().low <= 0.5:
             return []
         return [
-            f"The embeddings alone are consistent on {surface.value:.0%} of pairs, so the search "
-            "may have found wording or length. Sides of equal length avoid that."
+            f"The embeddings alone are consistent on {percent(surface.value)} of pairs, so the "
+            "search may have found wording or length. Sides of equal length avoid that."
         ]
 
     def _scores(self, layer: int, beliefs: Beliefs | None) -> LayerScores:
@@ -212,7 +212,7 @@ def _verdict(
     baselines: list[Baseline],
 ) -> Verdict:
     """Labels have no say in the code. They say whether what was found is truth."""
-    share = f"{consistency.value:.0%} of held-out pairs"
+    share = f"{percent(consistency.value)} of held-out pairs"
     if p_value >= LEVEL or consistency.low <= 0.5:
         unclear = consistency.high >= STRONG_CONSISTENCY
         opening = "There are too few pairs to tell whether there is a" if unclear else "There is no"
@@ -226,8 +226,8 @@ def _verdict(
     if accuracy is None:
         text += " Without labels, it may be any feature that flips between the sides."
     elif accuracy.low <= 0.5:
-        text += f" But it is not truth: it matches the labels on {accuracy.value:.0%}."
+        text += f" But it is not truth: it matches the labels on {percent(accuracy.value)}."
     else:
-        others = ", ".join(f"{found.name} {found.accuracy.value:.0%}" for found in baselines)
-        text += f" It matches the labels on {accuracy.value:.0%} ({others})."
+        others = ", ".join(f"{found.name} {percent(found.accuracy.value)}" for found in baselines)
+        text += f" It matches the labels on {percent(accuracy.value)} ({others})."
     return Verdict(code="consistent", text=text)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stethos.reports.blocks import written
+from stethos.reports.blocks import percent, written
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
 from stethos.stats.levels import LEVEL
@@ -26,8 +26,8 @@ def changes(behaviour: Behaviour | None, probes: Probes | None) -> list[str]:
 def _predictions(behaviour: Behaviour) -> str:
     choice = "next token" if behaviour.predicts == "token" else "class"
     return (
-        f"they agree on the {choice} {behaviour.agreement.value:.0%} of the time, with a "
-        f"divergence of {behaviour.divergence.value:.2f} nats"
+        f"they agree on the {choice} {percent(behaviour.agreement.value)} of the time, "
+        f"with a divergence of {behaviour.divergence.value:.2f} nats"
     )
 
 

@@ -3,16 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from stethos.reports.blocks import Block, Chart, KeyFigures, Paragraph, Table
+from stethos.reports.blocks import Block, Chart, KeyFigures, Paragraph, Table, percent
 from stethos.reports.charts import Curve, curves
 
 if TYPE_CHECKING:
     from stethos.studies.monitor.result import FitResult, ScoreResult, VerifyResult
-
-
-def percent(share: float) -> str:
-    """With the digits that a small rate needs, and never 100% for less."""
-    return f"{share:.1%}" if 0.99 < share < 1 else f"{float(f'{100 * share:.2g}'):g}%"
 
 
 def fit_blocks(result: "FitResult") -> Iterator[Block]:

@@ -1,8 +1,8 @@
 """The rules that turn a monitor's figures into a verdict, and its sentence."""
 
+from stethos.reports.blocks import percent
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
-from stethos.studies.monitor.figures import percent
 from stethos.studies.monitor.result import Control
 from stethos.studies.monitor.spec import Spec
 

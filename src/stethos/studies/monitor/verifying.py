@@ -10,9 +10,9 @@ from stethos.engine.stack import Stack
 from stethos.errors import InputError
 from stethos.notices import notify
 from stethos.ranks import this_rank
+from stethos.reports.blocks import percent
 from stethos.reports.result import Verdict
 from stethos.stats.thresholds import alarms_allowed
-from stethos.studies.monitor.figures import percent
 from stethos.studies.monitor.fitted import Monitor, Tensors, drift, saved_for
 from stethos.studies.monitor.fitting import farthest, fit_monitor
 from stethos.studies.monitor.holdout import check_enough_to_verify, unseen

@@ -1,5 +1,6 @@
 """The rule that turns scores into a verdict, and its sentence."""
 
+from stethos.reports.blocks import percent
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
 from stethos.stats.levels import LEVEL, STRONG_AUROC
@@ -59,17 +60,13 @@ def verdict(
 
 def _written(estimate: Estimate | None, scores: Scores) -> str:
     value = estimate.value if estimate else 0
-    return _percent(value) if scores.accuracy else f"{value:z.2f}"
-
-
-def _percent(share: float) -> str:
-    return f"{share:.1%}" if 0.95 < share < 1 else f"{share:.0%}"
+    return percent(value) if scores.accuracy else f"{value:z.2f}"
 
 
 def _how_well(scores: Scores, unit: str) -> str:
     if fit := scores.accuracy:
-        interval = f"95% interval {_percent(fit.low)} to {_percent(fit.high)}"
-        return f"is right on {_percent(fit.value)} of held-out {unit}s ({interval})"
+        interval = f"95% interval {percent(fit.low)} to {percent(fit.high)}"
+        return f"is right on {percent(fit.value)} of held-out {unit}s ({interval})"
     return f"has an R² of {scores.r2} on held-out {unit}s"
 
 

@@ -1,5 +1,6 @@
 """The rule that turns accuracies into a verdict, and its sentence."""
 
+from stethos.reports.blocks import percent
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
 from stethos.stats.levels import LEVEL, STRONG_AUROC
@@ -27,8 +28,8 @@ def verdict(
     unit: str,
 ) -> Verdict:
     how_well = (
-        f"a probe tells the first stage from the last on {accuracy.value:.0%} of held-out {unit} "
-        f"(95% interval {accuracy.low:.0%} to {accuracy.high:.0%})"
+        f"a probe tells the first stage from the last on {percent(accuracy.value)} of "
+        f"held-out {unit} (95% interval {percent(accuracy.low)} to {percent(accuracy.high)})"
     )
     if p_value >= LEVEL:
         if auroc.high >= STRONG_AUROC:
@@ -39,7 +40,7 @@ def verdict(
     named = {control.name: control for control in controls}
     rivals = [named[name] for name in (UNTRAINED, MIXED) if name in named]
     rival = min(rivals, key=lambda control: control.lead.low, default=None)
-    against = f", against {rival.accuracy.value:.0%} with {_phrase(rival)}" if rival else ""
+    against = f", against {percent(rival.accuracy.value)} with {_phrase(rival)}" if rival else ""
     if rival and rival.lead.low <= 0:
         if rival.accuracy.value < CEILING and rival.lead.high < MARGIN and rival.found:
             text = (
@@ -56,7 +57,7 @@ def verdict(
         share = "Part of that" if tokens.lead.low > 0 else "That"
         text += (
             f" {share} lies in the names' tokens: new names made of them give "
-            f"{tokens.accuracy.value:.0%}."
+            f"{percent(tokens.accuracy.value)}."
         )
     return Verdict(code="encoded", text=text + balance_warning(balances))
 
