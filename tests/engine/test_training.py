@@ -41,6 +41,13 @@ def test_losses_are_those_of_a_plain_loop(architecture):
     np.testing.assert_allclose(found, plain_losses(deepcopy(model.network), rows), rtol=2e-4)
 
 
+def test_a_repeated_text_counts_each_time():
+    model = tiny.model()
+    rows = samples(model)[:3] * 20
+    found = Tuner(model, Recipe(1e-2), 0).train(Ragged.of(rows), BATCHES)
+    np.testing.assert_allclose(found, plain_losses(deepcopy(model.network), rows), rtol=2e-4)
+
+
 def test_a_batch_too_large_for_one_pass_gives_the_same_step(monkeypatch):
     monkeypatch.setenv("STETHOS_ONEDNN", "1")
     model = tiny.model("llama", intermediate_size=2048)

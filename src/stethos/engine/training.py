@@ -113,7 +113,8 @@ class Tuner:
         batch = batch.take(prefix_order(batch))
         work = batch.lengths - shared_with_previous(batch)
         rank = this_rank()
-        mine = np.flatnonzero((np.cumsum(work) - work) * rank.of // work.sum() == rank.number)
+        # By each text's last new token, so that a repeat, which adds none, goes with its original.
+        mine = np.flatnonzero((np.cumsum(work) - 1) * rank.of // work.sum() == rank.number)
         while True:
             try:
                 loss = self._backward(batch, mine, work[mine], scored, last_only)
