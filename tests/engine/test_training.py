@@ -6,7 +6,8 @@ import tiny
 import torch
 
 from stethos.data.ragged import Ragged
-from stethos.engine.training import Recipe, Tuner
+from stethos.engine.training import Recipe, Tuner, joined
+from stethos.errors import InputError
 
 BATCHES = [np.arange(0, 30), np.arange(20, 60), np.arange(60)]
 
@@ -78,3 +79,11 @@ def test_only_the_recipes_weights_move(recipe, moves):
     tuner.train(Ragged.of(samples(model)), BATCHES)
     for name, weight in tuner.model.network.state_dict().items():
         assert torch.equal(weight, before[name]) != moves(name), name
+
+
+def test_ranks_with_no_place_to_meet_are_told_so(monkeypatch):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    with pytest.raises(InputError, match="MASTER_ADDR"), joined():
+        pass

@@ -17,7 +17,7 @@ from stethos.engine.model import Model
 from stethos.engine.planning import plan, token_budget
 from stethos.engine.readouts import Head
 from stethos.engine.tree import prefix_order, shared_with_previous
-from stethos.errors import InputError, is_out_of_memory
+from stethos.errors import InputError, first_line, is_out_of_memory
 from stethos.ranks import this_rank
 
 
@@ -161,7 +161,12 @@ def joined() -> Iterator[None]:
     """Connect the job's processes, if there are several and the user has not."""
     connects = this_rank().of > 1 and not distributed.is_initialized()
     if connects:
-        distributed.init_process_group()
+        try:
+            distributed.init_process_group()
+        except ValueError as error:
+            raise InputError(
+                f"The job's processes cannot meet to train ({first_line(error)}). Use torchrun."
+            ) from error
     try:
         yield
     finally:
