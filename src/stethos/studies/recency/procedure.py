@@ -1,33 +1,29 @@
 """Train in stages, read the model, and set what is found beside all that could refute it."""
 
 from contextlib import nullcontext
-from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from stethos.data.table import Table
-from stethos.engine.fingerprint import cache_key
 from stethos.engine.readouts import predicts_tokens
 from stethos.engine.sites import block_taps
 from stethos.engine.stack import Stack
 from stethos.engine.taps import select
-from stethos.engine.training import Recipe, joined
+from stethos.engine.training import joined
 from stethos.errors import InputError
 from stethos.methods.balancing import state_statistics
 from stethos.methods.devices import choose_device
-from stethos.ranks import this_rank
 from stethos.stats.estimate import Estimate
 from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array
 from stethos.store.activations import Activations
-from stethos.studies.recency import confounds, entities, maps
+from stethos.studies.recency import confounds, maps
 from stethos.studies.recency.analysis import Analysis
 from stethos.studies.recency.experiment import Experiment
-from stethos.studies.recency.history import History, Staged
-from stethos.studies.recency.own import Own
-from stethos.studies.recency.presets import PRESETS, Preset
+from stethos.studies.recency.history import Staged
+from stethos.studies.recency.preparing import decoder, history_for, preset_for
 from stethos.studies.recency.request import Request
 from stethos.studies.recency.result import (
     MADE_UP,
@@ -38,22 +34,17 @@ from stethos.studies.recency.result import (
     RecencyResult,
     Template,
 )
-from stethos.studies.recency.schedules import Coach
 from stethos.studies.recency.states import states_of
+from stethos.studies.recency.training import coach_for, main_run
 from stethos.studies.recency.verdict import MIXED, RECOMBINED, UNTRAINED, verdict
-from stethos.studies.recency.wording import STYLES
 from stethos.workflows.balances import Balance
 from stethos.workflows.balancing import balance, logit_statistics
 from stethos.workflows.examples import Examples
 from stethos.workflows.reading import (
-    encode_prompts,
-    loaded,
     name_of,
     provenance_of,
 )
 from stethos.workflows.sweep import Outcome
-
-_POINTS_OF_A_LOSS = 20
 
 
 def run(request: Request) -> RecencyResult:
@@ -65,78 +56,28 @@ class _Run:
     def __init__(self, request: Request) -> None:
         self.request, self.given, self.options = request, request.given, request.options
         self.seed, device = self.given["seed"], choose_device(self.options["device"])
-        self.source = self._opened(request.model, self.options["revision"])
+        self.source = decoder(request.model, self.options)
         if not isinstance(self.source, Activations):
             select(block_taps(Stack.of(self.source).blocks), self.options["layers"])  # or refuse
-        self.settings, self.notes = dict(request.settings), list[str]()
-        self.preset = self._preset(device)
-        self.history = self._history()
+        name, self.preset = preset_for(request, device)
+        self.settings = request.settings | ({"preset": name} if request.trains else {})
+        self.notes: list[str] = []
+        self.history = history_for(request, self.source, self.preset, self.notes)
         self.analysis = Analysis(self.history, self.seed, device)
         self.losses: list[Losses] = []
-        if request.trains:
-            self.base, self.model = self.source, self._train()
+        if trained := self.history.trained:
+            self.base, self.model = self.source, self._train(trained)
         else:
-            self.base, self.model = self._opened(request.base, None), self.source
+            self.base = decoder(request.base, self.options | {"revision": None})
+            self.model = self.source
 
-    def _opened(self, model: Any, revision: str | None) -> Any:
-        if model is None or isinstance(model, Activations):
-            return model
-        opened = loaded(model, self.options | {"revision": revision})
-        if not opened.causal:
-            raise InputError(f"{opened.name} is not a decoder. Give one, or its activations.")
-        return opened
-
-    def _preset(self, device: torch.device) -> Preset:
-        name = self.given["preset"] or ("gpu" if device.type == "cuda" else "cpu")
-        self.settings |= {"preset": name} if self.request.trains else {}
-        changes = {f.name: v for f in fields(Preset) if (v := self.given.get(f.name)) is not None}
-        # The user's groups may be larger than a batch.
-        return replace(
-            PRESETS[name], **changes | ({"together": False} if self.request.data else {})
-        )
-
-    def _history(self) -> History:
-        data, preset = self.request.data, self.preset
-        if data is None:
-            sizes = preset.entities, self.given["stages"] or 2
-            random = np.random.default_rng([self.seed, 1])
-            return entities.invent(
-                self.source, STYLES[preset.style], *sizes, self.given["level"], random
-            )
-        staged = self._staged(data)
-        probed = self._staged(self.request.test) if self.request.test else staged
-        unit = "texts" if data.examples.prompts else "rows"
-        return History(data.names, probed, staged if self.request.trains else None, unit)
-
-    def _staged(self, own: Own) -> Staged:
-        rows, shown = None, list(map(own.examples.shown, range(len(own.stages))))
-        self.notes += own.examples.table.notes
-        if not isinstance(self.source, Activations):
-            encoded = encode_prompts(self.source, own.examples, self.options)
-            rows = encoded.sequences
-            self.notes += encoded.notes
-            if self.request.trains and rows.lengths.min() < 2:
-                where = own.examples.table.where(int(rows.lengths.argmin()))
-                raise InputError(f"The text of {where} is one token, so it teaches nothing.")
-        return Staged(rows, own.stages, own.groups, shown)
-
-    def _train(self) -> Any:
-        preset, known = self.preset, cache_key(self.source, self.options["cache"])
-        recipe = Recipe(
-            preset.learning_rate, preset.optimiser, self.given["lora"], preset.embeddings
-        )
-        self.coach = Coach(self.source, known, recipe, self.seed)
-        self.plan = Experiment(self.history, self.history.trained, preset, self.given)  # type: ignore[arg-type]
-        others = [*self.plan.follow_ups().values(), *[[self.plan.mixed]] * preset.mixed_control]
+    def _train(self, trained: Staged) -> Any:
+        self.coach = coach_for(self.request, self.source, self.preset)
+        self.plan = plan = Experiment(self.history, trained, self.preset, self.given)
+        others = [*plan.follow_ups().values(), *[[plan.mixed]] * self.preset.mixed_control]
         others += [self._reporting()] if self.given["self_report"] else []
-        self.coach.announce([self.plan.stages, *others])
-        model, losses = self.coach.trained(self.plan.stages)
-        for phase, steps in zip(self.plan.stages, losses, strict=True):
-            parts = np.array_split(steps, min(len(steps), _POINTS_OF_A_LOSS))
-            self.losses.append(Losses(phase=phase.name, values=[part.mean() for part in parts]))
-        if (folder := self.given["save_model"]) and this_rank().leads:
-            for part in (model.borrowed, model.tokenizer):
-                part.save_pretrained(folder.expanduser())
+        self.coach.announce([plan.stages, *others])
+        model, self.losses = main_run(self.request, self.coach, plan.stages)
         return model
 
     def _read(self, model: Any, rows: Any = None, layers: list[int] | None = None) -> Activations:
