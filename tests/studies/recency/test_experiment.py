@@ -94,6 +94,17 @@ def test_samples_can_be_staged_and_an_adapter_trained_and_saved(tmp_path):
         stethos.recency(folder, save_model=tmp_path / "new")
 
 
+def test_an_adapter_trained_on_top_of_another_is_saved_with_it(tmp_path):
+    texts = list(dict.fromkeys(tiny.sentences(400)))[:60]
+    rows = {"text": texts, "stage": [k % 2 for k in range(60)]}
+    options = {"lora": 2, "epochs": 2, "learning_rate": 0.05, "layers": [2]}
+    base, first, second = tiny.saved(tmp_path / "base", "llama"), tmp_path / "1", tmp_path / "2"
+    stethos.recency(base, rows, save_model=first, **options)
+    trained = stethos.recency(first, rows, save_model=second, **options)
+    read = stethos.recency(second, rows, layers=[2])
+    np.testing.assert_allclose(read.cosines, trained.cosines, atol=1e-5)
+
+
 def test_own_texts_are_trained_on_or_only_read_and_new_ones_are_placed(phases, tmp_path):
     model, texts = tiny.model(), list(dict.fromkeys(tiny.sentences(400)))[:120]
     rows = [

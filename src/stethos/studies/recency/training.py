@@ -4,7 +4,7 @@ import numpy as np
 
 from stethos.engine.fingerprint import cache_key
 from stethos.engine.model import Model
-from stethos.engine.training import Recipe
+from stethos.engine.training import Recipe, trainable
 from stethos.ranks import this_rank
 from stethos.studies.recency.presets import Preset
 from stethos.studies.recency.request import Request
@@ -23,7 +23,12 @@ def coach_for(request: Request, base: Model, preset: Preset) -> Coach:
 def main_run(request: Request, coach: Coach, stages: list[Phase]) -> tuple[Model, list[Losses]]:
     model, losses = coach.trained(stages)
     if (folder := request.given["save_model"]) and this_rank().leads:
-        for part in (model.borrowed, model.tokenizer):
+        network = model.borrowed
+        # An adapter is saved with its base's name alone, which must then say all about that base.
+        named = request.source and not request.options["revision"]
+        if coach.recipe.lora and (not named or hasattr(coach.base.borrowed, "peft_config")):
+            network = trainable(network, embeddings=True)
+        for part in (network, model.tokenizer):
             part.save_pretrained(folder.expanduser())
     return model, [_thinned(phase, steps) for phase, steps in zip(stages, losses, strict=True)]
 
