@@ -113,3 +113,26 @@ def test_bad_input_names_its_cause(names, options, cause):
     states, stages, _ = staged(5, items=90)
     with pytest.raises(stethos.InputError, match=cause):
         study(states, [names[k] for k in stages], **options)
+
+
+def test_without_a_base_no_order_is_claimed():
+    states, stages, _ = staged(6, stages=2, items=200)
+    states[..., 0] += 3 * stages[:, None]
+    result = study(states, stages)
+    assert (result.verdict.code, result.p_value < 0.001) == ("inconclusive", True)
+
+
+def test_content_that_training_sharpened_is_a_caution():
+    base, stages, _ = staged(7, stages=2, items=400)
+    base[..., 0] += stages[:, None]
+    states = base.copy()
+    states[..., 0] += 3 * stages[:, None]
+    assert "--mixed-control" in study(states, stages, base).verdict.text
+
+
+def test_a_control_with_no_room_for_a_lead_rules_none_out():
+    base, stages, _ = staged(2, stages=2)
+    base[..., 0] += 3 * stages[:, None]
+    result = study(base, stages, base)
+    assert 0.9 < result.untrained_accuracy.value < 0.95
+    assert result.verdict.code == "inconclusive"

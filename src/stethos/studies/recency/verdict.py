@@ -7,8 +7,7 @@ from stethos.stats.levels import LEVEL, STRONG_AUROC
 from stethos.studies.recency.result import Control
 from stethos.workflows.balances import Balance, balance_warning
 
-CEILING = 0.95  # a control this accurate leaves no room for a lead
-MARGIN = 0.1
+MARGIN = 0.1  # of accuracy: the lead that “training added no order” must rule out
 UNTRAINED, MIXED, RECOMBINED = (
     "Before fine-tuning",
     "Stages mixed from the start",
@@ -39,10 +38,16 @@ def verdict(
         return Verdict(code="not_found", text=text)
     named = {control.name: control for control in controls}
     rivals = [named[name] for name in (UNTRAINED, MIXED) if name in named]
-    rival = min(rivals, key=lambda control: control.lead.low, default=None)
-    against = f", against {percent(rival.accuracy.value)} with {_phrase(rival)}" if rival else ""
-    if rival and rival.lead.low <= 0:
-        if rival.accuracy.value < CEILING and rival.lead.high < MARGIN and rival.found:
+    if not rivals:
+        text = (
+            f"The stages differ in {model}: {how_well}. Without --base, that may be their content "
+            "and not their order."
+        )
+        return Verdict(code="inconclusive", text=text)
+    rival = min(rivals, key=lambda control: control.lead.low)
+    against = f", against {percent(rival.accuracy.value)} with {_phrase(rival)}"
+    if rival.lead.low <= 0:
+        if rival.found and rival.lead.high < MARGIN < 1 - rival.accuracy.value:  # with room for one
             text = (
                 f"The stages differ in content, and training added no order: {how_well}{against}."
             )
@@ -53,10 +58,15 @@ def verdict(
         text = f"{cause} to tell whether {model} encodes their order: {how_well}{against}."
         return Verdict(code="inconclusive", text=text)
     text = f"{model} encodes the order of its training, best at layer {layer}: {how_well}{against}."
-    if (tokens := named.get(RECOMBINED)) and tokens.found:
-        share = "Part of that" if tokens.lead.low > 0 else "That"
+    if MIXED not in named and rival.found:
         text += (
-            f" {share} lies in the names' tokens: new names made of them give "
+            " But the stages differ in content too, and training may only have sharpened that: "
+            "--mixed-control tests it."
+        )
+    if (tokens := named.get(RECOMBINED)) and tokens.found:
+        share = "Part of that lies" if tokens.lead.low > 0 else "All of that may lie"
+        text += (
+            f" {share} in the names' tokens: new names made of them give "
             f"{percent(tokens.accuracy.value)}."
         )
     return Verdict(code="encoded", text=text + balance_warning(balances))
