@@ -32,7 +32,7 @@ _READING = {**PromptOptions.__annotations__, **SiteOptions.__annotations__}.keys
 def open_model(model: Any, examples: Examples, options: ReadOptions) -> Any:
     """A loaded model, a network on tensors, or activations as they are."""
     if isinstance(model, Activations):
-        _refuse_reading_options(model, options)
+        refuse_reading_options(model, options)
         return model
     if examples.inputs is None:
         return loaded(model, options)
@@ -170,7 +170,7 @@ def _settings(options: ReadOptions) -> dict[str, Any]:
     return kept | {name: None for name in ("span", "tools") if not isinstance(given[name], str)}
 
 
-def _refuse_reading_options(activations: Activations, options: ReadOptions) -> None:
+def refuse_reading_options(activations: Activations, options: ReadOptions) -> None:
     defaults: dict[str, Any] = dict(with_defaults())
     saved = activations.origin.settings if activations.origin else {}
     for name in sorted((_READING | ModelOptions.__annotations__.keys()) - {"text", "layers"}):

@@ -105,6 +105,17 @@ def test_an_adapter_trained_on_top_of_another_is_saved_with_it(tmp_path):
     np.testing.assert_allclose(read.cosines, trained.cosines, atol=1e-5)
 
 
+def test_a_base_captured_on_other_rows_is_refused():
+    model, texts = tiny.model(), list(dict.fromkeys(tiny.sentences(400)))[:60]
+    after, before = (
+        stethos.capture(model, {"text": rows, "stage": [0, 1] * 30})
+        for rows in (texts, texts[::-1])
+    )
+    assert stethos.recency(after, base=after, layers=[1]).controls[0].lead.value == 0
+    with pytest.raises(stethos.InputError, match="not the one that was captured"):
+        stethos.recency(after, base=before)
+
+
 def test_own_texts_are_trained_on_or_only_read_and_new_ones_are_placed(phases, tmp_path):
     model, texts = tiny.model(), list(dict.fromkeys(tiny.sentences(400)))[:120]
     rows = [
@@ -129,6 +140,7 @@ def test_own_texts_are_trained_on_or_only_read_and_new_ones_are_placed(phases, t
         ({"repeat": 3}, "--repeat is from 1 to 2"),
         ({"learning_rate": 0}, "--learning-rate"),
         ({"stage": "when"}, "for your own texts"),
+        ({"start_token": False}, "for your own texts"),
         ({"level": "sample", "self_report": True}, "--level entity"),
         ({"layers": [9]}, "layers here are 0 to 3"),
     ],

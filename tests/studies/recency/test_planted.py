@@ -106,6 +106,7 @@ def test_stages_are_put_in_order(names, options, order):
         (["a", "b", "c"], {"order": ["a", "b"]}, "'c' in row"),
         (["1", "1", "1"], {}, "2 to 50 stages"),
         (["1", "2", "3"], {"epochs": 3}, "--epochs is for training"),
+        (["1", "2", "3"], {"chat": True}, "already captured"),
         (["1", "2", "3"], {"stages": 3}, "--stages is for made-up"),
     ],
 )

@@ -15,11 +15,13 @@ from stethos.studies.recency.presets import PRESETS, Preset
 from stethos.studies.recency.request import Request
 from stethos.studies.recency.wording import STYLES
 from stethos.workflows.options import ReadOptions
-from stethos.workflows.reading import encode_prompts, loaded
+from stethos.workflows.reading import encode_prompts, loaded, refuse_reading_options
 
 
 def decoder(model: Any, options: ReadOptions) -> Any:
     """The loaded model. Activations, or none, come back as they are."""
+    if isinstance(model, Activations):
+        refuse_reading_options(model, options)
     if model is None or isinstance(model, Activations):
         return model
     if not (opened := loaded(model, options)).causal:

@@ -7,13 +7,14 @@ from typing import Any, Self
 from stethos.errors import InputError
 from stethos.studies.recency.own import FEWEST_IN_A_STAGE, MOST_STAGES, Own
 from stethos.workflows.examples import Examples, examples_for
-from stethos.workflows.options import ReadOptions, with_defaults
+from stethos.workflows.options import FileOptions, PromptOptions, ReadOptions, with_defaults
 from stethos.workflows.sources import are_activations, located, source_of
 from stethos.workflows.study import announce_columns, flag, settings_of
 
 MOST_ENTITIES = 200_000
+_READING = *PromptOptions.__annotations__, *FileOptions.__annotations__
 _MADE_UP = "stages", "entities", "style", "level", "self_report"
-_OWN = "stage", "order", "group", "test", "base", "place", "text", "template", "chat", "system"
+_OWN = "stage", "order", "group", "test", "base", "place", *_READING
 _FOLLOW_UPS = "repeat", "longer", "mix", "mixed_control"
 _TRAINING = "preset", "epochs", "batch", "learning_rate", "lora", "save_model", "test", *_FOLLOW_UPS
 
@@ -51,6 +52,8 @@ class Request:
             if given["test"] is not None:
                 test = Own.read(model, given["test"], given | {"order": data.names}, options)
             (test or data).check_size()
+            if are_activations(base) and are_activations(model):
+                examples_for(base, data.examples.table, options)  # or refuse other rows
             if given["place"] is not None:
                 place = examples_for(model, given["place"], options, besides=[data.stage])
         _check(given, model, base, len(data.names) if data else given["stages"] or 2)
