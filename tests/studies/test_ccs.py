@@ -64,6 +64,13 @@ def test_a_prominent_feature_that_is_not_truth_is_called_so():
     assert "not truth" in result.verdict.text
 
 
+def test_a_few_pairs_do_not_show_that_it_is_not_truth():
+    sides, truth = planted(rows=40, strength=4)
+    result = ccs(sides, truth ^ (np.arange(40) < 14))
+    assert result.accuracy.low < 0.5 < 0.75 < result.accuracy.high
+    assert "too few pairs to tell whether it is truth" in result.verdict.text
+
+
 def test_the_joint_search_takes_the_steps_that_autograd_would(monkeypatch):
     monkeypatch.setattr(method, "RESTARTS", 1)
     first, second = torch.tensor(planted()[0][:, :, 1], dtype=torch.float32)

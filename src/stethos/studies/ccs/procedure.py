@@ -22,7 +22,7 @@ from stethos.studies.ccs.result import Answer, Baseline, CcsResult, LayerScores,
 from stethos.workflows.reading import name_of, open_model, provenance_of, read
 from stethos.workflows.task import Task
 
-STRONG_CONSISTENCY = 0.75
+STRONG_SHARE = 0.75  # an interval that reaches it has not ruled out a strong finding
 _RIVALS = {
     "principal_component": "top principal component",
     "random_directions": "random directions",
@@ -214,7 +214,7 @@ def _verdict(
     """Labels have no say in the code. They say whether what was found is truth."""
     share = f"{percent(consistency.value)} of held-out pairs"
     if p_value >= LEVEL or consistency.low <= 0.5:
-        unclear = consistency.high >= STRONG_CONSISTENCY
+        unclear = consistency.high >= STRONG_SHARE
         opening = "There are too few pairs to tell whether there is a" if unclear else "There is no"
         return Verdict(
             code="inconclusive" if unclear else "not_found",
@@ -226,7 +226,9 @@ def _verdict(
     if accuracy is None:
         text += " Without labels, it may be any feature that flips between the sides."
     elif accuracy.low <= 0.5:
-        text += f" But it is not truth: it matches the labels on {percent(accuracy.value)}."
+        unclear = accuracy.high >= STRONG_SHARE
+        doubt = "There are too few pairs to tell whether it is" if unclear else "But it is not"
+        text += f" {doubt} truth: it matches the labels on {percent(accuracy.value)}."
     else:
         others = ", ".join(f"{found.name} {percent(found.accuracy.value)}" for found in baselines)
         text += f" It matches the labels on {percent(accuracy.value)} ({others})."
