@@ -101,7 +101,7 @@ def test_an_adapter_trained_on_top_of_another_is_saved_with_it(tmp_path):
     base, first, second = tiny.saved(tmp_path / "base", "llama"), tmp_path / "1", tmp_path / "2"
     stethos.recency(base, rows, save_model=first, **options)
     trained = stethos.recency(first, rows, save_model=second, **options)
-    read = stethos.recency(second, rows, layers=[2])
+    read = stethos.recency(second, rows, base=first, layers=[2])
     np.testing.assert_allclose(read.cosines, trained.cosines, atol=1e-5)
 
 
