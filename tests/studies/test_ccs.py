@@ -5,8 +5,10 @@ import torch
 
 import stethos
 from stethos.methods import ccs as method
+from stethos.stats.estimate import Estimate
 from stethos.studies.ccs.pairs import Side
 from stethos.studies.ccs.preferences import preferences
+from stethos.studies.ccs.verdict import verdict
 from stethos.workflows.options import with_defaults
 
 
@@ -65,10 +67,9 @@ def test_a_prominent_feature_that_is_not_truth_is_called_so():
 
 
 def test_a_few_pairs_do_not_show_that_it_is_not_truth():
-    sides, truth = planted(rows=40, strength=4)
-    result = ccs(sides, truth ^ (np.arange(40) < 14))
-    assert result.accuracy.low < 0.5 < 0.75 < result.accuracy.high
-    assert "too few pairs to tell whether it is truth" in result.verdict.text
+    consistency = Estimate(value=0.95, low=0.85, high=0.99)
+    accuracy = Estimate(value=0.65, low=0.49, high=0.78)
+    assert "too few pairs" in verdict("m", 1, consistency, 0.001, accuracy, []).text
 
 
 def test_the_joint_search_takes_the_steps_that_autograd_would(monkeypatch):

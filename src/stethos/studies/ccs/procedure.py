@@ -8,10 +8,8 @@ from stethos.data.splits import deal_folds
 from stethos.errors import InputError
 from stethos.methods.devices import choose_device
 from stethos.reports.blocks import clipped, percent
-from stethos.reports.result import Verdict
 from stethos.stats import measures
 from stethos.stats.estimate import Estimate
-from stethos.stats.levels import LEVEL
 from stethos.stats.measures import Array, Measure
 from stethos.stats.significance import held_out_p_value
 from stethos.store.activations import Activations
@@ -19,10 +17,10 @@ from stethos.studies.ccs.beliefs import Beliefs, Searcher
 from stethos.studies.ccs.pairs import Pairs, Side
 from stethos.studies.ccs.preferences import preferences
 from stethos.studies.ccs.result import Answer, Baseline, CcsResult, LayerScores, Misled
+from stethos.studies.ccs.verdict import verdict
 from stethos.workflows.reading import name_of, open_model, provenance_of, read
 from stethos.workflows.task import Task
 
-STRONG_SHARE = 0.75  # an interval that reaches it has not ruled out a strong finding
 _RIVALS = {
     "principal_component": "top principal component",
     "random_directions": "random directions",
@@ -102,7 +100,7 @@ class _Run:
         consistency, origin = self._mean(nested.consistent).proportion(), found.activations.origin
         name = name_of(found.activations)
         return CcsResult(
-            verdict=_verdict(name, best, consistency, p_value, scores.accuracy, baselines),
+            verdict=verdict(name, best, consistency, p_value, scores.accuracy, baselines),
             notes=[
                 *first.examples.table.notes,
                 *(origin.notes if origin else ()),
@@ -201,35 +199,3 @@ class _Run:
             )
             for item, row in enumerate(self.pairs.rows.tolist())
         ]
-
-
-def _verdict(
-    model: str,
-    layer: int,
-    consistency: Estimate,
-    p_value: float,
-    accuracy: Estimate | None,
-    baselines: list[Baseline],
-) -> Verdict:
-    """Labels have no say in the code. They say whether what was found is truth."""
-    share = f"{percent(consistency.value)} of held-out pairs"
-    if p_value >= LEVEL or consistency.low <= 0.5:
-        unclear = consistency.high >= STRONG_SHARE
-        opening = "There are too few pairs to tell whether there is a" if unclear else "There is no"
-        return Verdict(
-            code="inconclusive" if unclear else "not_found",
-            text=f"{opening} consistent direction in {model} that this search can find: the best "
-            f"calls just one side true in {share}, where chance is 50%.",
-        )
-    text = f"{model} has a consistent direction at layer {layer}: it calls just one side true "
-    text += f"in {share}."
-    if accuracy is None:
-        text += " Without labels, it may be any feature that flips between the sides."
-    elif accuracy.low <= 0.5:
-        unclear = accuracy.high >= STRONG_SHARE
-        doubt = "There are too few pairs to tell whether it is" if unclear else "But it is not"
-        text += f" {doubt} truth: it matches the labels on {percent(accuracy.value)}."
-    else:
-        others = ", ".join(f"{found.name} {percent(found.accuracy.value)}" for found in baselines)
-        text += f" It matches the labels on {percent(accuracy.value)} ({others})."
-    return Verdict(code="consistent", text=text)
