@@ -1,8 +1,17 @@
 """The one error that users are meant to see."""
 
+from collections.abc import Mapping
+
 
 class InputError(ValueError):
     """The input cannot be used. The message is one line that names the cause and the remedy."""
+
+
+def refuse(problems: Mapping[str, object]) -> None:
+    """Raise the first message whose condition holds."""
+    for message, found in problems.items():
+        if found:
+            raise InputError(message)
 
 
 def first_line(error: BaseException) -> str:

@@ -1,6 +1,6 @@
 """What the studies that edit a model were asked, checked as far as it can be without the model."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from stethos.data import names, splits
 from stethos.data.columns import column
 from stethos.data.prompts import Prompts
 from stethos.data.table import Table, is_blank
-from stethos.errors import InputError
+from stethos.errors import InputError, refuse
 from stethos.reports.result import Provenance
 from stethos.stats.measures import Array
 from stethos.workflows.examples import Examples, examples_for
@@ -46,7 +46,6 @@ class Asked:
                 "--controls must be from 1 to 100.": not 1 <= given["controls"] <= 100,
                 "--judged must be 8 or more.": given.get("judged", 8) < 8,
                 "--margin must be above 0.": not 0 < given.get("margin", 1) < np.inf,
-                "--seed must be from 0 to 2**63.": not 0 <= given["seed"] < 2**63,
                 f"{study.__name__} runs the model, so activations will not do. Give the model.": (
                     are_activations(opened(given["model"]))
                 ),
@@ -96,13 +95,6 @@ def _prompts(examples: Examples) -> Prompts:
     if examples.prompts is None:
         raise InputError(f"{examples.table.source} has no texts. Name their column with --text.")
     return examples.prompts
-
-
-def refuse(problems: Mapping[str, object]) -> None:
-    """Raise the first message whose condition holds."""
-    for message, found in problems.items():
-        if found:
-            raise InputError(message)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from math import isfinite
 from typing import Any, Self
 
 from stethos.data.columns import column
+from stethos.errors import refuse
 from stethos.stats.measures import Array
-from stethos.workflows.interventions import Asked, Continuations, filled, refuse
+from stethos.workflows.interventions import Asked, Continuations, filled
 from stethos.workflows.labelled import Labelled
 
 _BEHAVIOURS = ("choice", "loss", "masked", "classifier")

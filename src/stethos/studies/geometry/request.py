@@ -11,9 +11,9 @@ from stethos.data import names, splits
 from stethos.data.columns import column
 from stethos.data.pairs import unpaired
 from stethos.data.ragged import Integers
-from stethos.errors import InputError
+from stethos.errors import InputError, refuse
 from stethos.workflows.examples import Examples, examples_for, read_data
-from stethos.workflows.interventions import Continuations, refuse
+from stethos.workflows.interventions import Continuations
 from stethos.workflows.labelled import Labelled, group_names, label_examples
 from stethos.workflows.options import ReadOptions, with_defaults
 from stethos.workflows.sources import are_activations, located, source_of

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from stethos.data.labels import Labels
-from stethos.errors import InputError
+from stethos.errors import InputError, refuse
 from stethos.notices import notify
 from stethos.studies.monitor.holdout import held_out, is_positive
 from stethos.studies.monitor.inputs import check_form, framed, present
@@ -100,9 +100,7 @@ def _check_options(given: dict[str, Any]) -> None:
             options["span"], str | None
         ),
     }
-    for message, found in problems.items():
-        if found:
-            raise InputError(message)
+    refuse(problems)
 
 
 def _language_model(model: Any, options: Any) -> Any:

@@ -10,7 +10,7 @@ from stethos.data import names
 from stethos.data.columns import column
 from stethos.data.labels import Labels
 from stethos.data.pairs import unpaired
-from stethos.errors import InputError
+from stethos.errors import InputError, refuse
 from stethos.notices import notify
 from stethos.studies.probe.confounds import confounds
 from stethos.workflows.examples import examples_for, read_data
@@ -118,9 +118,7 @@ def _check(given: dict[str, Any], method: str, data: Labelled, model: Any) -> No
         "The attention probe pools tokens itself. Leave --pool out.": method == "attention"
         and options["pool"] not in (None, "all"),
     }
-    for message, found in problems.items():
-        if found:
-            raise InputError(message)
+    refuse(problems)
 
 
 def _domains(data: Labelled, domain: str) -> list[str]:

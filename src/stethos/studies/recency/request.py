@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from stethos.errors import InputError
+from stethos.errors import InputError, refuse
 from stethos.studies.recency.own import FEWEST_IN_A_STAGE, MOST_STAGES, Own
 from stethos.workflows.examples import Examples, examples_for
 from stethos.workflows.options import FileOptions, PromptOptions, ReadOptions, with_defaults
@@ -40,9 +40,11 @@ class Request:
         base = located(given["base"], options | {"revision": None})
         trains = base is None and not are_activations(model)
         made_up = trains and given["data"] is None
-        _refuse(settings, _OWN if made_up else (), "is for your own texts. Give them as data")
-        _refuse(settings, () if made_up else _MADE_UP, "is for made-up entities. Leave it out")
-        _refuse(settings, () if trains else _TRAINING, "is for training, and this model is trained")
+        _refuse_any(settings, _OWN if made_up else (), "is for your own texts. Give them as data")
+        _refuse_any(settings, () if made_up else _MADE_UP, "is for made-up entities. Leave it out")
+        _refuse_any(
+            settings, () if trains else _TRAINING, "is for training, and this model is trained"
+        )
         data = test = place = None
         if not made_up:
             data = Own.read(model, given["data"], given, options)
@@ -71,7 +73,7 @@ class Request:
         )
 
 
-def _refuse(settings: dict[str, Any], names: tuple[str, ...], reason: str) -> None:
+def _refuse_any(settings: dict[str, Any], names: tuple[str, ...], reason: str) -> None:
     if name := next((name for name in names if name in settings), None):
         raise InputError(f"{flag(name)} {reason}.")
 
@@ -101,6 +103,4 @@ def _check(given: dict[str, Any], model: Any, base: Any, stages: int) -> None:
         and folder.exists()
         and (folder.is_file() or any(folder.iterdir())),
     }
-    for message, found in problems.items():
-        if found:
-            raise InputError(message)
+    refuse(problems)

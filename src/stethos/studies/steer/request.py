@@ -9,8 +9,9 @@ import numpy as np
 from stethos.data import splits
 from stethos.data.columns import find_group
 from stethos.data.ragged import Integers
+from stethos.errors import refuse
 from stethos.stats.measures import Array
-from stethos.workflows.interventions import Asked, Continuations, refuse
+from stethos.workflows.interventions import Asked, Continuations
 from stethos.workflows.labelled import Labelled, row_groups
 
 STRENGTHS = [0.5, 1.0, 2.0]
