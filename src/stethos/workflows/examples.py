@@ -30,6 +30,11 @@ class Examples:
         """Whole texts are read, even where they came as lists of words."""
         return replace(self, prompts=self.prompts and replace(self.prompts, words=None))
 
+    def required_prompts(self) -> Prompts:
+        if self.prompts is None:
+            raise InputError(f"{self.table.source} has no texts. Name their column with --text.")
+        return self.prompts
+
     def shown(self, row: int) -> str:
         """A row for a reader."""
         return self.prompts.texts[row] if self.prompts else self.table.where(row)

@@ -56,7 +56,7 @@ class Asked:
             given,
             options,
             examples,
-            _prompts(examples),
+            examples.required_prompts(),
             settings_of(given | given["options"], study),
         )
 
@@ -88,13 +88,7 @@ class Asked:
 
 def prompts_of(data: Any, **options: Any) -> Prompts:
     """Of any further texts that a study reads."""
-    return _prompts(examples_for("", data, with_defaults(**options)))
-
-
-def _prompts(examples: Examples) -> Prompts:
-    if examples.prompts is None:
-        raise InputError(f"{examples.table.source} has no texts. Name their column with --text.")
-    return examples.prompts
+    return examples_for("", data, with_defaults(**options)).required_prompts()
 
 
 @dataclass(frozen=True)

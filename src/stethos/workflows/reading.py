@@ -64,9 +64,7 @@ def read(
 
 
 def encode_prompts(model: Any, examples: Examples, options: ReadOptions) -> "Encoded":
-    if examples.prompts is None:
-        raise InputError(f"{examples.table.source} has no texts. Name their column with --text.")
-    return encoded_as(model, examples.prompts, options, options["pool"] or "mean")
+    return encoded_as(model, examples.required_prompts(), options, options["pool"] or "mean")
 
 
 def encoded_as(model: "Model", prompts: Prompts, options: ReadOptions, pool: "Pool") -> "Encoded":

@@ -120,7 +120,7 @@ def _ablations(
                 "groups, raise --judged, or use a finer --group"
             )
     pool = options["pool"] or default_pool(model)
-    encoded = encoded_as(model, data.examples.prompts, options, pool)  # type: ignore[arg-type]
+    encoded = encoded_as(model, data.examples.required_prompts(), options, pool)
     fitted = Mapping.of(request, activations, np.flatnonzero(~held), random, splits=0)
     side = Concept.of(data, encoded, held).side(held=True)
     found = ablate(request, model, fitted, side, random, fitted_rows=(~held).sum(), held_out=True)

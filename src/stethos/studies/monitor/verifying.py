@@ -23,6 +23,7 @@ from stethos.studies.monitor.scoring import provenance_of_use
 from stethos.studies.monitor.spec import Identity, Spec
 from stethos.studies.monitor.verdicts import USELESS, performance
 from stethos.workflows.labelled import Labelled
+from stethos.workflows.reading import name_of
 
 
 def run(study: Callable[..., Any], given: dict[str, Any]) -> VerifyResult:
@@ -38,9 +39,9 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> VerifyResult:
         check, monitor = _checked(model, identity, spec, tensors, data, options["cache"], notes)
     problem = _problem(spec, check)
     what, refit = f"The monitor of “{spec.lesson.label}”", None
-    code, text = "broken", f"{what} does not hold on {source.model.strip('<>')}: {problem}."
+    code, text = "broken", f"{what} does not hold on {name_of(model)}: {problem}."
     if monitor and not problem:
-        code, text = "holds", f"{what} holds on {source.model}: it {performance(monitor.spec)}."
+        code, text = "holds", f"{what} holds on {name_of(model)}: it {performance(monitor.spec)}."
     elif given["refit"]:
         wanted = [layer for layer in spec.lesson.layers or () if layer <= layers[-1]]
         lesson = spec.lesson.model_copy(update={"layers": wanted or None, "group": data.group})
