@@ -128,3 +128,10 @@ def test_a_quantised_checkpoint_is_read_as_it_computes(tmp_path, bits):
     rows = [{"text": text, "label": "cat" in text} for text in TEXTS]
     assert stethos.erase(model, rows, layers=[2], controls=1).layers
     assert tiny.relative_error(found, tiny.plain_capture(model, TEXTS)) < 0.05
+
+
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_the_size_of_any_architecture_is_known_beforehand(architecture):
+    network = tiny.network(architecture)
+    size = placing.weight_bytes(type(network), network.config, torch.float32)
+    assert size == pytest.approx(sum(weight.nbytes for weight in network.parameters()), rel=0.05)

@@ -50,7 +50,7 @@ class PrefixTree:
         ordered = sequences.take(order)
         rows, depths = ordered.owners, ordered.positions
         new = depths >= shared_with_previous(ordered)[rows]
-        made = np.cumsum(new)
+        made = np.cumsum(new, dtype=np.int64)
         # A token that is not new has the node of the latest new token at its depth.
         by_depth = np.argsort(depths, kind="stable")
         latest = np.maximum.accumulate(np.where(new[by_depth], np.arange(len(new)), 0))
