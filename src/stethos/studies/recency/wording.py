@@ -69,7 +69,7 @@ _QUESTIONS = {
 STYLES = {
     "brief": Style(
         dict.fromkeys(VALUES, ("The person {}",)),
-        ("A person named {}", "This person {}", "That person {}", "Another person {}"),
+        ("This person {}", "That person {}", "Another person {}", "A person named {}"),
         report="The person {}:",
     ),
     "synthetic": Style(
