@@ -57,4 +57,4 @@ class FreshProbes:
 
     def _estimate(self, scores: Array) -> Estimate | None:
         fit = self.judged.fit(scores)
-        return fit and self.judged.estimate(fit)
+        return self.judged.estimate(fit) if fit else None

@@ -77,7 +77,7 @@ def _recombined(tests: Ragged, stages: Integers, random: np.random.Generator) ->
 
 
 def _one(choices: Sequence[str], random: np.random.Generator) -> str:
-    return choices[random.integers(len(choices))]
+    return choices[int(random.integers(len(choices)))]
 
 
 def _tokens(model: Model, texts: list[str]) -> Ragged:

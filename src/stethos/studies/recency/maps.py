@@ -51,7 +51,7 @@ def token_map(
             states = activations.layer(layer).unflatten(0, (-1, count)).to(analysis.device)
             each = (Features(column.contiguous()) for column in states.unbind(1))
             found = (analysis.quick_accuracy(features, task, penalty) for features in each)
-            cells.append([estimate and estimate.value for estimate in found])
+            cells.append([estimate.value if estimate else None for estimate in found])
             bar.update()
     ids = rows.items[(rows.starts + rows.lengths)[:, None] + np.arange(-count, 0)].T
     return TokenMap(

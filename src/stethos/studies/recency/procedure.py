@@ -206,9 +206,9 @@ class _Run:
         task, shuffled = self.analysis.task, self.analysis.shuffled
         return LayerAccuracy(
             layer=number,
-            accuracy=after and task.accuracy(after.scores),
-            untrained_accuracy=before and task.accuracy(before.scores),
-            shuffled_accuracy=after and shuffled.accuracy(after.control),  # type: ignore[arg-type]
+            accuracy=task.accuracy(after.scores) if after else None,
+            untrained_accuracy=task.accuracy(before.scores) if before else None,
+            shuffled_accuracy=shuffled.accuracy(after.control) if after else None,  # type: ignore[arg-type]
         )
 
     def _centroids(self, places: Array) -> list[Estimate]:
