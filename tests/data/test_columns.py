@@ -63,6 +63,11 @@ def test_no_guess_is_made_between_equals():
         find_label(data, None)
 
 
+def test_a_column_in_use_is_no_label_in_whatever_case_it_was_named():
+    data = table(Name=PAIRS, Gender=CLASSES)
+    assert find_label(data, None, besides=["name"]) == "Gender"
+
+
 def test_a_table_of_texts_alone_has_no_labels():
     with pytest.raises(InputError, match="only the column 'text'"):
         find_label(table(text=TEXTS), None, besides=["text"])

@@ -53,7 +53,8 @@ def find_text(table: Table, name: str | None) -> str:
 def find_label(table: Table, name: str | None, *, besides: Collection[str] = ()) -> str:
     if name is not None:
         return column(table, name, "--label")
-    others = [other for other in table.columns if other not in besides]
+    used = set(map(names.fold, besides))  # some are as the user typed them
+    others = [other for other in table.columns if names.fold(other) not in used]
     if named := _named(others, names.LABEL):
         return _only(named, table, "labels", "--label")
     taken = names.ROW_NUMBER.union(*names.GROUP)
