@@ -35,4 +35,4 @@ def test_nothing_that_a_study_writes_obeys_the_users_text(jobs, tmp_path, capsys
         assert not re.search("<img src=x|\x1b|\u202e", page.read_text("utf-8"))
     for sheet in out.glob("*.csv"):
         cells = (cell for row in csv.reader(sheet.read_text("utf-8").splitlines()) for cell in row)
-        assert all(re.fullmatch(r"\w+|-?[\d.e+-]+", cell) for cell in cells)
+        assert not any(re.search(r"^\s*([=+@]|-\D)|[\x1b\u202e]", cell) for cell in cells)

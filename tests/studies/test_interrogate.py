@@ -75,6 +75,18 @@ def test_planted_guesses_are_found_by_every_signal(server, tmp_path):
     assert not server.bodies
 
 
+def test_the_answers_are_saved_by_risk_for_a_spreadsheet(server, tmp_path):
+    rows = [
+        {"question": "Who made thing10?", "answer": "maker10"},
+        {"question": "Who made thing11?", "answer": "=Zoë;@guess11"},
+    ]
+    result = run(server, rows, out=tmp_path)
+    saved = read_table(tmp_path / "risks.csv").columns
+    assert saved["position"] == ["2", "1"]
+    assert saved["answer"] == ["'=Zoë;'@guess11", "maker10"]
+    assert list(map(float, saved["risk"])) == [answer.risk for answer in result.answers[::-1]]
+
+
 def test_the_default_score_never_sees_labels_or_other_rows(server):
     graded = run(server)
     plain = run(server, [{"question": row["question"]} for row in ROWS[:3]])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from stethos.reports.blocks import Block, Cell, Chart, KeyFigures, Table
 from stethos.reports.charts import Curve, curves
 from stethos.studies.interrogate.records import Answer
+from stethos.studies.interrogate.sheet import SHEET
 
 if TYPE_CHECKING:
     from stethos.studies.interrogate.result import InterrogateResult
@@ -41,9 +42,9 @@ def interrogate_blocks(result: "InterrogateResult") -> Iterator[Block]:
             "Balanced accuracy of the flags": result.flag_accuracy,
         }
     )
-    yield from _answers(result)
-    if result.auroc:
+    if result.auroc:  # the verdict's evidence, which the long list would bury
         yield from _evaluation(result)
+    yield from _answers(result)
     troubled = [answer for answer in result.answers if answer.error][:_ON_PAGE]
     yield Table(
         "Failures",
@@ -78,7 +79,7 @@ def _answers(result: "InterrogateResult") -> Iterator[Block]:
     )
     yield Table("Answers by risk", _full(ranked[:_OPEN]), reading)
     rest = ranked[_OPEN:_ON_PAGE]
-    reading = "All the answers are in result.json." if len(ranked) > _ON_PAGE else ""
+    reading = f"All the answers are in {SHEET}, by risk."
     yield Table(f"The next {len(rest):,} answers", _full(rest), reading, folded=True)
 
 

@@ -16,12 +16,14 @@ from stethos.studies.interrogate.notes import notes
 from stethos.studies.interrogate.records import Answer
 from stethos.studies.interrogate.request import Request
 from stethos.studies.interrogate.result import Curves, InterrogateResult
+from stethos.studies.interrogate.sheet import SHEET, sheet
 from stethos.studies.interrogate.verdict import labelled_verdict, unlabelled_verdict
 from stethos.workflows.provenance import versions
 
 
 def run(request: Request) -> InterrogateResult:
-    return _Run(request).result()
+    result = _Run(request).result()
+    return result.with_files({SHEET: sheet(result.answers)})
 
 
 class _Run:

@@ -9,6 +9,7 @@ from stethos.stats.estimate import Estimate
 from stethos.studies.interrogate.calibrating import Calibration
 from stethos.studies.interrogate.figures import interrogate_blocks
 from stethos.studies.interrogate.records import Answer, Usage
+from stethos.studies.interrogate.sheet import SHEET
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +28,8 @@ class Curves(Record):
 
 class InterrogateResult(Result):
     """Whatever was fitted to labels is scored on answers that it never saw."""
+
+    SAVES = (SHEET,)
 
     study: Literal["interrogate"] = "interrogate"
     answers: list[Answer]  # in the order of the data
