@@ -51,6 +51,12 @@ class Table:
         columns = (self.columns[name] for name in self.headings())
         return [not any(isinstance(cell, str) for cell in cells) for cells in columns]
 
+    def is_wide(self) -> bool:
+        """Whether it needs more than a phone's five columns of numbers. Phrases take two."""
+        columns = [self.columns[name] for name in self.headings()]
+        phrases = sum(any(isinstance(c, str) and len(c) > 12 for c in cells) for cells in columns)
+        return len(columns) + max(phrases, not self.numeric()[0]) > 5
+
 
 @dataclass(frozen=True)
 class Slider:

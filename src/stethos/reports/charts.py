@@ -80,7 +80,7 @@ def curves(
     points = [
         {"x": x, "key": key, "colour": colours[key], **_bounds(value)}
         | {"tip": _tip(f"{x_title} {written(x)}", line.name, value)}
-        for key, line in enumerate(lines)
+        for key, line in reversed(list(enumerate(lines)))  # the first is drawn last, on top
         for x, value in zip(xs, line.values, strict=True)
     ]
     rules = [
