@@ -37,7 +37,8 @@ def fingerprint_blocks(result: "FingerprintResult") -> Iterator[Block]:
             "Against": [found.against for found in matches],
             "Score": [found.score for found in matches],
         },
-        "The mean CKA of each layer with the other model's layer that is most like it.",
+        "The mean CKA of each layer with the other model's layer that is most like it. The "
+        "lead is where the first score lies between the closest unrelated pair (0) and a copy (1).",
         highlight=0,
         shown="both",
     )

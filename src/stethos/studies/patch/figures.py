@@ -46,6 +46,7 @@ def patch_blocks(result: "PatchResult") -> Iterator[Block]:
             "Restored": [cell.restored for cell in best],
             "Control": [cell.control for cell in best],
         },
-        "The control moves the state as far, in a random direction.",
+        "The control moves the state as far, in a random direction. The embeddings and the last "
+        "block's output restore everything by construction, so other layers are preferred.",
         shown="both",
     )

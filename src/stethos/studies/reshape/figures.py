@@ -27,7 +27,7 @@ def reshape_blocks(result: "ReshapeResult") -> Iterator[Block]:
     yield KeyFigures(
         {
             "Distance to the target, before": result.distance_before,
-            "After": result.distance_after,
+            "Distance to the target, after": result.distance_after,
             "Correlation with the target": result.correlation,
             f"{metric}, change in points": 100 * rows[0].change.value,
         }

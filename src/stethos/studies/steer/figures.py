@@ -61,6 +61,8 @@ def steer_blocks(result: "SteerResult") -> Iterator[Block]:
             "Shuffled": [found and found.value for found in each("shuffled")],
             "Harm": [found and found.value for found in each("harm")],
         },
+        "The effect is half the gap between the responses at plus and minus the marked strength. "
+        "Harm is the rise in loss on ordinary text.",
         highlight=strengths.index(tested),
         shown="both",
     )

@@ -101,7 +101,7 @@ class _Run:
         elif pair := self.request.continuations:
             ends = pair.first, pair.second
             measure = behaviour.choice(model, self.asked.prompts, rows, texts, ends, onward=True)
-            name, found = "the log-odds of toward against away", measure(variants).graded
+            name, found = "the log-odds of --toward against --away", measure(variants).graded
         else:
             name = "the log-probability of positive texts against the others"
             scores = behaviour.words(model, texts, loss=True)(variants)

@@ -17,7 +17,7 @@ def verdict(
     label: str,
 ) -> Verdict:
     """`doubt` says why this direction cannot be told from an arbitrary one, if it cannot."""
-    figures = f"by {effect} at strength {strength:g}, where the control moves it by {control}"
+    figures = f"by {effect} at strength ±{strength:g}, where the control moves it by {control}"
     if not fluent:
         text = f"Even strength {strength:g} harms ordinary text too much. Try smaller --strengths."
     elif -margin < effect.low and effect.high < margin:
