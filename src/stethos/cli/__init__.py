@@ -54,5 +54,4 @@ def run(words: Sequence[str]) -> int:
 def main() -> None:
     # Where the terminal's encoding lacks a character, a finished study still shows its result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(run(sys.argv[1:]))
