@@ -16,7 +16,7 @@ def refuse(problems: Mapping[str, object]) -> None:
 
 def first_line(error: BaseException) -> str:
     """What another library's error says, short enough to quote in ours."""
-    return (str(error).strip() or type(error).__name__).splitlines()[0]
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

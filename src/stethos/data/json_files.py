@@ -9,8 +9,8 @@ from stethos.data.cells import build_table
 from stethos.data.limits import MAX_NESTING
 from stethos.data.objects import table_from_columns, table_from_records
 from stethos.data.table import Table, place
-from stethos.data.wording import first_line, listed, quoted
-from stethos.errors import InputError
+from stethos.data.wording import listed, quoted
+from stethos.errors import InputError, first_line
 
 _CONTENT = re.compile(r"[^\s\ufeff]")  # joined files keep each one's byte-order mark
 

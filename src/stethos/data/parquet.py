@@ -5,8 +5,7 @@ from pathlib import Path
 
 from stethos.data.cells import build_table, check_size
 from stethos.data.table import Table
-from stethos.data.wording import first_line
-from stethos.errors import InputError
+from stethos.errors import InputError, first_line
 
 _OFFLINE = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false"}
 

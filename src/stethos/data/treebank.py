@@ -7,8 +7,7 @@ from typing import Any
 
 from stethos.data.cells import build_table
 from stethos.data.table import Table, place
-from stethos.data.wording import first_line
-from stethos.errors import InputError
+from stethos.errors import InputError, first_line
 
 _COLUMNS = ("form", "lemma", "upos", "xpos", "feats", "head", "deprel", "depth", "space_after")
 

@@ -7,8 +7,8 @@ from stethos.data.grid import sample_rows, table_from_grid
 from stethos.data.header import Row, find_header
 from stethos.data.names import fold, is_known
 from stethos.data.table import Table
-from stethos.data.wording import first_line, listed, quoted
-from stethos.errors import InputError
+from stethos.data.wording import listed, quoted
+from stethos.errors import InputError, first_line
 
 
 def read_workbook(path: Path, source: str, sheet: str | None) -> Table:

@@ -24,7 +24,7 @@ def render(model: Model, chat: Chat, where: str) -> str:
             chat.messages, tools=chat.tools, add_generation_prompt=awaits_reply, tokenize=False
         )
     except (TemplateError, TypeError, ValueError) as error:
-        raise InputError(f"The chat template refused {where}: {first_line(error)}") from error
+        raise InputError(f"The chat template refused {where}: {first_line(error)}.") from error
 
 
 def check_tools_are_shown(model: Model, chat: Chat, where: str) -> None:

@@ -203,8 +203,8 @@ def _reading(name: str) -> Iterator[None]:
     except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
         cause = first_line(error)
         if "trust_remote_code" in str(error):
-            cause = "it needs its own code. If you trust it, add --trust-remote-code."
-        raise InputError(f"{name} could not be loaded: {cause}") from error
+            cause = "it needs its own code. If you trust it, add --trust-remote-code"
+        raise InputError(f"{name} could not be loaded: {cause}.") from error
     finally:
         logging.set_verbosity(verbosity)
         logging.set_tqdm_hook(hook)

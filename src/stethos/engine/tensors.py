@@ -74,7 +74,7 @@ def network_taps(
     try:
         called = calls_in_order(forward, modules)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"The network refused its input: {first_line(error)}") from error
+        raise InputError(f"The network refused its input: {first_line(error)}.") from error
     if not called:
         raise InputError("The input does not pass through these modules. Name others with `site`.")
     return block_taps(called) if site == "block" else taps_on(called)

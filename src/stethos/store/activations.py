@@ -172,7 +172,7 @@ class Activations:
                 save_file(tensors, partial, {"stethos": json.dumps(self.to_dict())})
                 flush(partial)
         except (OSError, SafetensorError) as error:
-            raise InputError(f"Cannot write {path}: {first_line(error)}") from error
+            raise InputError(f"Cannot write {path}: {first_line(error)}.") from error
         return path
 
     @classmethod

@@ -35,7 +35,7 @@ def read_target(target: Any) -> str | Array:
     except (OSError, ValueError, TypeError, EOFError) as error:
         if isinstance(error, InputError):
             raise
-        raise InputError(f"The target could not be read: {first_line(error)}") from error
+        raise InputError(f"The target could not be read: {first_line(error)}.") from error
     if matrix.ndim != 2 or not np.isfinite(matrix).any() or np.isinf(matrix).any():
         raise InputError("A target is a matrix of numbers, with NaN for any cell to leave free.")
     return matrix
