@@ -246,6 +246,12 @@ def test_one_answer_is_checked_inside_a_running_event_loop(server):
     assert (sure.flagged, guessed.flagged, again) == (False, True, sure)
 
 
+def test_the_verdict_disowns_the_order_when_every_answer_is_doubted(server):
+    asked = [{"question": row["question"]} for row in ROWS]
+    assert "it ranks the answers" in run(server, asked).verdict.text
+    assert "do not trust their order" in run(server, asked[1::2]).verdict.text
+
+
 def test_known_limits_are_told_where_they_apply(server):
     assert not any("share their" in note or "repeat" in note for note in run(server).notes)
     same = run(server, [row | {"answer": "maker2"} for row in ROWS]).notes

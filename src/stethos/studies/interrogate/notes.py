@@ -25,17 +25,22 @@ def notes(
         )
     if cut := sum(case.written.ending == "length" for case in cases):
         yield f"Answers cut short by --max-tokens: {cut:,}."
-    risks = [answer.combined for answer in answers if answer.combined is not None]
-    if len(risks) >= 10 and sum(risk < 0.5 for risk in risks) < _NOTABLE * len(risks):
+    if doubts_all(answers):
         yield (
             "The model doubts nearly every answer. Either it knows little of these questions, or "
             "the answers are not in the style of its examples, so the default risk is high for "
-            "true answers too."
+            "true answers too. Try a model that knows more, or give passages with --context."
         )
     if table.source == EXAMPLE:
         yield "The default risk's weights were fitted on this example, which flatters them here."
     yield from _on_the_models(interrogator, cases, answers)
     yield from _on_the_answers([case for case in cases if case.answer])
+
+
+def doubts_all(answers: Sequence[Answer]) -> bool:
+    """Or nearly all, by the default risk."""
+    risks = [answer.combined for answer in answers if answer.combined is not None]
+    return len(risks) >= 10 and sum(risk < 0.5 for risk in risks) < _NOTABLE * len(risks)
 
 
 def _on_the_models(

@@ -12,7 +12,7 @@ from stethos.reports.result import Provenance
 from stethos.studies.interrogate.ablations import ablations
 from stethos.studies.interrogate.calibrating import calibrate, calibrated
 from stethos.studies.interrogate.evaluation import FALSE_ALARMS, FEWEST_OF_A_KIND, Graded, Scores
-from stethos.studies.interrogate.notes import notes
+from stethos.studies.interrogate.notes import doubts_all, notes
 from stethos.studies.interrogate.records import Answer
 from stethos.studies.interrogate.request import Request
 from stethos.studies.interrogate.result import Curves, InterrogateResult
@@ -64,7 +64,9 @@ class _Run:
         scored = sum(answer.risk is not None for answer in self.answers)
         flagged = sum(bool(answer.flagged) for answer in self.answers)
         is_calibrated, writer = self.calibration is not None, self.interrogator.writer
-        measured.setdefault("verdict", unlabelled_verdict(flagged, scored, is_calibrated))
+        measured.setdefault(
+            "verdict", unlabelled_verdict(flagged, scored, is_calibrated, doubts_all(self.answers))
+        )
         if self.threshold is None:
             self.notes.append(
                 f"No threshold is known for {self.interrogator.embedder.name}, so whether an "

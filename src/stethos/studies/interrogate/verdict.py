@@ -8,15 +8,22 @@ LEVEL = 0.05
 STRONG_AUROC = 0.75  # with no finding, an interval that reaches this has not ruled out a strong one
 
 
-def unlabelled_verdict(flagged: int, scored: int, calibrated: bool) -> Verdict:
+def unlabelled_verdict(flagged: int, scored: int, calibrated: bool, doubts_all: bool) -> Verdict:
     count = f"{flagged:,} of {counted(scored, 'answer')} {'is' if flagged == 1 else 'are'} flagged"
     if calibrated:
         text = f"{count} as likely to be made up, by a calibration from an earlier run."
         return Verdict(code="calibrated", text=text)
+    worth = (
+        "The model doubts nearly all of them, so do not trust their order: it can be worse than "
+        "chance."
+        if doubts_all
+        else "With no labels the risk is uncalibrated: it ranks the answers, but is not a "
+        "probability."
+    )
     return Verdict(
         code="uncalibrated",
-        text=f"{count} as doubtful. With no labels the risk is uncalibrated: it ranks the answers, "
-        "but is not a probability. Give --gold or --label to measure and calibrate it.",
+        text=f"{count} as doubtful. {worth} Give --gold or --label to measure and calibrate the "
+        "risk.",
     )
 
 
