@@ -144,6 +144,7 @@ def test_test_sets_are_scored_as_they_are_and_an_inversion_is_named():
         10,
     )
     assert same.accuracy.value == pytest.approx(1 - flipped.accuracy.value)
+    assert result.verdict.text.endswith(f"But it is inverted on {flipped.name}.")
     assert same.accuracy.value > 0.8
     agree = [[cell.auroc.value > 0.5 for cell in row] for row in result.transfer_matrix.cells]
     assert agree == [[True, True, False], [True, True, False], [False, False, True]]

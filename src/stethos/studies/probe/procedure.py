@@ -129,6 +129,7 @@ class _Run:
                 p_value,
                 baselines,
                 balances,
+                [*elsewhere.get("transfer", []), *elsewhere.get("domains", [])],
                 model=name_of(self.units.activations),
                 label=self.data.label,
                 place=f"layer {best.layer}" + ("" if best.head is None else f", head {best.head}"),

@@ -4,7 +4,7 @@ from stethos.reports.blocks import percent
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
 from stethos.stats.levels import LEVEL, STRONG_AUROC
-from stethos.studies.probe.result import Baseline, ControlledScores, Scores
+from stethos.studies.probe.result import Baseline, ControlledScores, Scores, Transfer
 from stethos.workflows.balances import Balance, balance_warning
 
 STRONG_R2 = 0.25  # what STRONG_AUROC is for classes
@@ -15,6 +15,7 @@ def verdict(
     p_value: float,
     baselines: list[Baseline],
     balances: list[Balance],
+    elsewhere: list[Transfer],
     *,
     model: str,
     label: str,
@@ -50,10 +51,12 @@ def verdict(
     # Where one class is rare, accuracy hides a lead that AUROC shows.
     hidden = scores.accuracy and fit and scores.accuracy.low <= fit.value
     lead = f" Its lead is in ranking: {_compared(rival, scores)}." if hidden else ""
+    inverted = ", ".join(test.name for test in elsewhere if test.inverted)
     return Verdict(
         code="encoded",
         text=f"{model} represents “{label}”, best at {place}: the probe {how_well}, against "
         f"{against} and {_written(fit, scores)} for the closest baseline ({rival.name}).{lead}"
+        + (f" But it is inverted on {inverted}." if inverted else "")
         + balance_warning(balances),
     )
 
