@@ -103,6 +103,15 @@ def test_everything_fits_a_window_that_narrows(page, tmp_path, result):
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
+@pytest.mark.parametrize("width", [390, 700, 1100])
+def test_a_key_figure_stays_on_one_line(page, tmp_path, width):
+    page.set_viewport_size({"width": width, "height": 700})
+    open_report(page, probe_result(p_value=1e-5), tmp_path)
+    figures = page.locator(".key-figures dd:not(:has(.interval))").all()
+    assert "< 0.001" in [figure.inner_text() for figure in figures]
+    assert len({round(figure.bounding_box()["height"]) for figure in figures}) == 1
+
+
 def test_a_notebook_cell_grows_to_hold_the_report(page, tmp_path):
     notebook = tmp_path / "notebook.html"
     notebook.write_text('<meta charset="utf-8">' + hostile_result()._repr_html_(), "utf-8")
