@@ -27,7 +27,7 @@ def _predictions(behaviour: Behaviour) -> str:
     choice = "next token" if behaviour.predicts == "token" else "class"
     return (
         f"they agree on the {choice} {percent(behaviour.agreement.value)} of the time, "
-        f"with a divergence of {behaviour.divergence.value:.2f} nats"
+        f"with a divergence of {written(behaviour.divergence)} nats"
     )
 
 
