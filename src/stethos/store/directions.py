@@ -63,7 +63,10 @@ class _Placed:
     def load(cls, source: Any) -> Self:
         """From a file, a study's folder, or a study's result."""
         if not isinstance(found := load_fitted(source), cls):
-            raise InputError(f"This is a {type(found).__name__}, where a {cls.__name__} is needed.")
+            raise InputError(
+                f"The {Path(found.FILE).stem} that was given is no {Path(cls.FILE).stem}. "
+                "A study can take its layer with --layer-of."
+            )
         return found
 
     def _tensors(self) -> dict[str, Tensor]:

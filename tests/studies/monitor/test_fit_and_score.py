@@ -14,7 +14,7 @@ from studies.monitor import planted
 import stethos
 from stethos import InputError
 from stethos.cli import run
-from stethos.store.directions import Direction
+from stethos.store.directions import Direction, FittedEraser
 from stethos.studies.monitor import learning
 
 
@@ -193,6 +193,14 @@ def test_a_direction_gives_the_score_or_only_the_layer(model, fitted, tmp_path):
         with pytest.raises(InputError, match="fitted on these rows"):
             planted.fit(model, direction=source, layers=None)
     assert planted.fit(model, planted.rows(seed=7), direction=probed, layers=None).auroc.low > 0.7
+
+
+def test_an_eraser_gives_its_layer_but_no_score(model, fitted):
+    parts = {2: (torch.ones(4, 1), torch.ones(1, 4), torch.ones(4))}
+    eraser = FittedEraser(model="tiny", fingerprint=fitted.provenance.fingerprint, parts=parts)
+    assert planted.fit(model, layer_of=eraser, layers=None).layer == 2
+    with pytest.raises(InputError, match=r"is no direction.*--layer-of"):
+        planted.fit(model, direction=eraser, layers=None)
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,7 @@ def fit(
         live: Watch generation: score every token of a reply, and set the threshold on the highest.
         window: How many tokens a live score averages over. By default 8.
         direction: Score along this saved direction, in place of a new probe.
-        layer_of: Fit a new probe at the layer of this saved direction.
+        layer_of: Fit a new probe at the layer of this saved direction or eraser.
         seed: For the split and the folds.
     """
     from stethos.studies.monitor.request import Request

@@ -9,23 +9,24 @@ from torch import Tensor
 
 from stethos.errors import InputError
 from stethos.reports.folder import RESULT, read_result
-from stethos.store.directions import Direction
+from stethos.store.directions import Direction, load_fitted
 from stethos.studies.monitor.spec import Identity
 from stethos.workflows.labelled import Labelled
 
 
 @dataclass(frozen=True)
 class Borrowed:
-    layer: int
+    layers: list[int]
     site: str
     vector: Tensor | None
     notes: list[str]
 
 
 def borrowed(source: Any, whole: bool, model: Identity, data: Labelled) -> Borrowed:
-    """With `whole` the direction itself is taken, and else only its place."""
-    direction = Direction.load(source)
-    direction.check(model.fingerprint, model.name)
+    """With `whole` the direction itself is taken, and else only its place, or an eraser's."""
+    fitted = load_fitted(source)
+    vector = Direction.load(fitted).vector if whole else None
+    fitted.check(model.fingerprint, model.name)
     same_rows = _data_hash(source) == data.examples.table.digest()
     if whole and same_rows:
         raise InputError(
@@ -38,8 +39,7 @@ def borrowed(source: Any, whole: bool, model: Identity, data: Labelled) -> Borro
         else "The layer was chosen on these rows, held-out ones too, so the figures may be a "
         "little hopeful."
     )
-    vector, notes = direction.vector if whole else None, [note] if whole or same_rows else []
-    return Borrowed(direction.layer, direction.site, vector, notes)
+    return Borrowed(fitted.layers, fitted.site, vector, [note] if whole or same_rows else [])
 
 
 def _data_hash(source: Any) -> str | None:

@@ -38,7 +38,7 @@ def run(request: Request) -> FitResult:
     if (source := request.direction if whole else request.layer_of) is not None:
         taken = borrowed(source, whole, identity, data)
         options = options | {"site": taken.site}
-        lesson = lesson.model_copy(update={"layers": [taken.layer]})
+        lesson = lesson.model_copy(update={"layers": taken.layers})
     pool = "mean" if request.window else options["pool"] or default_pool(model)
     reading = reading_of(data.examples, options, pool, request.window)
     provenance = provenance_of(model, request.source, data.examples, options, request.settings)
