@@ -185,5 +185,5 @@ def _verdict(
     if clean.change.value < -tolerance - 1e-9:
         text = f"The map of {name} was redrawn, at a cost: {moved}, but {cost}."
         return Verdict(code="costly", text=text)
-    text = f"The map of {name} was redrawn, and its {metric} held on the test rows: {moved}, and {cost}."
+    text = f"The map of {name} was redrawn, and its test {metric} held: {moved}, and {cost}."
     return Verdict(code="reshaped", text=text)
