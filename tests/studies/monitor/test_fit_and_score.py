@@ -195,6 +195,13 @@ def test_a_direction_gives_the_score_or_only_the_layer(model, fitted, tmp_path):
     assert planted.fit(model, planted.rows(seed=7), direction=probed, layers=None).auroc.low > 0.7
 
 
+def test_the_verdicts_name_the_class_that_raises_an_alarm(model, tmp_path):
+    rows = [row | {"label": ["kind", "rude"][row["label"]]} for row in planted.rows()]
+    made = planted.fit(model, rows, positive="kind", out=tmp_path)
+    scored = stethos.monitor.score(tmp_path, rows[:4], model=model)
+    assert all("“label = kind”" in result.verdict.text for result in (made, scored))
+
+
 def test_an_eraser_gives_its_layer_but_no_score(model, fitted):
     parts = {2: (torch.ones(4, 1), torch.ones(1, 4), torch.ones(4))}
     eraser = FittedEraser(model="tiny", fingerprint=fitted.provenance.fingerprint, parts=parts)

@@ -34,7 +34,7 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> ScoreResult:
         rows = monitor.scored(monitor.measure(encoded, table.where, reader))
     unfamiliar, drifted = drift(rows)
     flagged = sum(row.flagged for row in rows)
-    text = f"“{spec.lesson.label}” is flagged in {flagged:,} of {counted(len(rows), 'row')}."
+    text = f"{spec.lesson.alarm()} is flagged in {flagged:,} of {counted(len(rows), 'row')}."
     code = "drifted" if drifted else "alarms" if flagged else "quiet"
     order = sorted(range(len(rows)), key=lambda row: -rows[row].score)
     return ScoreResult(

@@ -77,6 +77,10 @@ class Lesson(Record):
     goal: Goal
     seed: int
 
+    def alarm(self) -> str:
+        """What is flagged. The column's name alone would not say which of its classes."""
+        return f"“{self.label} = {self.classes[-1]}”"
+
 
 class Spec(Record):
     format: int = FORMAT

@@ -10,7 +10,7 @@ USELESS = "weak"
 
 
 def fit_verdict(spec: Spec, auroc: Estimate, rivals: list[Control]) -> Verdict:
-    what, does = f"The monitor of “{spec.lesson.label}” at layer {spec.layer}", performance(spec)
+    what, does = f"The monitor of {spec.lesson.alarm()} at layer {spec.layer}", performance(spec)
     if auroc.low <= 0.5 or spec.recall.low <= spec.fpr.high:
         return Verdict(code=USELESS, text=f"{what} is not clearly better than chance: it {does}.")
     rival = min(rivals, key=lambda control: control.margin.low)

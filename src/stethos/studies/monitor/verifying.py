@@ -38,7 +38,7 @@ def run(study: Callable[..., Any], given: dict[str, Any]) -> VerifyResult:
     if spec.layer in layers:
         check, monitor = _checked(model, identity, spec, tensors, data, options["cache"], notes)
     problem = _problem(spec, check)
-    what, refit = f"The monitor of “{spec.lesson.label}”", None
+    what, refit = f"The monitor of {spec.lesson.alarm()}", None
     code, text = "broken", f"{what} does not hold on {name_of(model)}: {problem}."
     if monitor and not problem:
         code, text = "holds", f"{what} holds on {name_of(model)}: it {performance(monitor.spec)}."
