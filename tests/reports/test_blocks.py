@@ -13,3 +13,4 @@ def test_a_table_is_too_wide_for_a_phone_whichever_column_has_the_words():
     assert Table("", numbers | {"Question": ["What is the capital of Peru?"]}).is_wide()
     assert Table("", {"Baseline": ["length"]} | numbers).is_wide()
     assert Table("", numbers | {"e": [1], "f": [2]}).is_wide()
+    assert Table("", {"Row": [1], "Text": ["A long passage. " * 10]}).is_wide()

@@ -52,10 +52,11 @@ class Table:
         return [not any(isinstance(cell, str) for cell in cells) for cells in columns]
 
     def is_wide(self) -> bool:
-        """Whether it needs more than a phone's five columns of numbers. Phrases take two."""
-        columns = [self.columns[name] for name in self.headings()]
-        phrases = sum(any(isinstance(c, str) and len(c) > 12 for c in cells) for cells in columns)
-        return len(columns) + max(phrases, not self.numeric()[0]) > 5
+        """Whether it has long texts, or needs more than a phone's five columns of numbers."""
+        columns = (self.columns[name] for name in self.headings())
+        longest = [max(len(c) if isinstance(c, str) else 0 for c in cells) for cells in columns]
+        doubled = max(sum(length > 12 for length in longest), longest[0] > 0)  # words take two
+        return len(longest) + doubled > 5 or max(longest) > 100
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ def _rows(result: "CompareResult") -> Iterator[Block]:
         f"{count:,} of {result.rows:,} rows {kind}. They add {written(audit.carried)} of the "
         f"{written(result.cka.value)}, where as many ordinary rows would add "
         f"{written(result.cka.value * count / result.rows)}.",
-        folded=not audit.dominant,
+        folded=not audit.fragile,
         shown="both" if audit.fragile else "page",
     )
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from stethos.studies.interrogate.result import InterrogateResult
 
 _IN_TERMINAL, _OPEN, _ON_PAGE = 5, 25, 1000  # answers
+_SAMPLE_LENGTH = 60
 _MEANINGS = {
     "combined": "the default risk, which sees no labels",
     "calibrated": "all the signals, fitted to labels",
@@ -100,8 +101,13 @@ def _full(answers: list[Answer]) -> dict[str, Sequence[Cell]]:
 
     return _brief(answers) | {
         "Reconstructed questions": [_tally(reconstructed(answer)) for answer in answers],
-        "Other samples": [_tally(answer.samples) for answer in answers],
+        "Other samples": [_tally(map(_opening, answer.samples)) for answer in answers],
     }
+
+
+def _opening(sample: str) -> str:
+    """A model that rambles would fill a screen with each row."""
+    return sample if len(sample) <= _SAMPLE_LENGTH else f"{sample[:_SAMPLE_LENGTH]}…"
 
 
 def _tally(texts: Iterable[str]) -> str | None:
@@ -134,7 +140,8 @@ def _evaluation(result: "InterrogateResult") -> Iterator[Block]:
             x_title="Right answers flagged",
             y_title="Made-up answers caught",
         )
-        yield Chart("roc", "What a threshold catches and costs", plot, "Chance is the diagonal.")
+        reading = "Each point is a threshold. A higher curve is better, and chance is the diagonal."
+        yield Chart("roc", "What a threshold catches and costs", plot, reading)
     yield Table(
         "Ablations of InterrogateLLM",
         {

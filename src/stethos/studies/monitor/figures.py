@@ -88,7 +88,12 @@ def _charts(result: "FitResult") -> Iterator[Block]:
         marks={"this threshold": result.fpr.value} if within else None,
         log_x=True,
     )
-    yield Chart("recall", "Recall at other thresholds", plot, "What more false alarms would buy.")
+    yield Chart(
+        "recall",
+        "Recall at other thresholds",
+        plot,
+        "The recall that a lower threshold would buy, for more false alarms.",
+    )
     predicted = [found.predicted for found in bins]
     plot = curves(
         predicted,
