@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from stethos.data.wording import counted
 from stethos.reports.blocks import Block, Cell, Chart, KeyFigures, Table
 from stethos.reports.charts import Curve, curves
 from stethos.studies.interrogate.records import Answer
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from stethos.studies.interrogate.result import InterrogateResult
 
 _IN_TERMINAL, _OPEN, _ON_PAGE = 5, 25, 1000  # answers
-_SAMPLE_LENGTH = 60
 _MEANINGS = {
     "combined": "the default risk, which sees no labels",
     "calibrated": "all the signals, fitted to labels",
@@ -74,14 +74,15 @@ def _answers(result: "InterrogateResult") -> Iterator[Block]:
     ranked = sorted(scored, key=lambda answer: -(answer.risk or 0))
     yield Table("The riskiest answers", _brief(ranked[:_IN_TERMINAL]), shown="terminal")
     kind = "a probability" if result.calibrated else "a ranking, not a probability"
-    reading = (
-        f"The risk is {kind}. A true answer tends to lead back to its question, and to recur in "
-        "other samples. After each reconstructed question is its cosine with the real one."
+    reading = f"The risk is {kind}. All the answers are in {SHEET}."
+    yield Table("Answers by risk", _brief(ranked[:_OPEN]), reading)
+    yield Table(
+        f"The evidence on {counted(len(ranked[:_ON_PAGE]), 'answer')}",
+        _full(ranked[:_ON_PAGE]),
+        "A true answer tends to lead back to its question, and to recur in other samples. After "
+        "each reconstructed question is its cosine with the real one.",
+        folded=True,
     )
-    yield Table("Answers by risk", _full(ranked[:_OPEN]), reading)
-    rest = ranked[_OPEN:_ON_PAGE]
-    reading = f"All the answers are in {SHEET}, by risk."
-    yield Table(f"The next {len(rest):,} answers", _full(rest), reading, folded=True)
 
 
 def _brief(answers: list[Answer]) -> dict[str, Sequence[Cell]]:
@@ -101,13 +102,8 @@ def _full(answers: list[Answer]) -> dict[str, Sequence[Cell]]:
 
     return _brief(answers) | {
         "Reconstructed questions": [_tally(reconstructed(answer)) for answer in answers],
-        "Other samples": [_tally(map(_opening, answer.samples)) for answer in answers],
+        "Other samples": [_tally(answer.samples) for answer in answers],
     }
-
-
-def _opening(sample: str) -> str:
-    """A model that rambles would fill a screen with each row."""
-    return sample if len(sample) <= _SAMPLE_LENGTH else f"{sample[:_SAMPLE_LENGTH]}…"
 
 
 def _tally(texts: Iterable[str]) -> str | None:
