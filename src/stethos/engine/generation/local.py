@@ -12,7 +12,7 @@ import torch
 from stethos.data.chats import Chat
 from stethos.data.ragged import Integers, Ragged, runs
 from stethos.engine.chat import render
-from stethos.engine.fingerprint import fingerprint, function_key
+from stethos.engine.fingerprint import cache_key
 from stethos.engine.generation.contract import Draw, Prompt, Sample, cached_samples
 from stethos.engine.generation.loop import Decoder, write_rows
 from stethos.engine.generation.plain_decoder import PlainDecoder, can_cache
@@ -50,7 +50,7 @@ class LocalWriter:
             return cached_samples(source, draws, lambda new: self._written(new, description))
 
     def _source(self) -> str | None:
-        function = function_key(self.model, fingerprint(self.model))
+        function = cache_key(self.model, cache=True)
         ends = None if self.model.stamp else sorted(self._ends)  # the stamp covers the files
         return function and digest(
             [function, self._vocabulary, self.model.tokenizer.chat_template, ends]

@@ -8,7 +8,6 @@ import numpy as np
 
 from stethos.errors import InputError
 from stethos.methods.graders import is_right
-from stethos.reports.result import Provenance
 from stethos.studies.interrogate.ablations import ablations
 from stethos.studies.interrogate.calibrating import calibrate, calibrated
 from stethos.studies.interrogate.evaluation import FALSE_ALARMS, FEWEST_OF_A_KIND, Graded, Scores
@@ -18,7 +17,7 @@ from stethos.studies.interrogate.request import Request
 from stethos.studies.interrogate.result import Curves, InterrogateResult
 from stethos.studies.interrogate.sheet import SHEET, sheet
 from stethos.studies.interrogate.verdict import labelled_verdict, unlabelled_verdict
-from stethos.workflows.provenance import versions
+from stethos.workflows.provenance import provenance
 
 
 def run(request: Request) -> InterrogateResult:
@@ -75,15 +74,11 @@ class _Run:
         return InterrogateResult(
             **measured,
             notes=self.notes,
-            provenance=Provenance(
-                model=writer.name,
-                fingerprint=self.interrogator.identity(writer)
-                if hasattr(writer, "model")
-                else None,
-                data=self.table.source,
-                data_hash=self.table.digest(),
-                settings=self.request.settings,
-                versions=versions(),
+            provenance=provenance(
+                writer.name,
+                self.interrogator.identity(writer) if hasattr(writer, "model") else None,
+                self.table,
+                self.request.settings,
             ),
             answers=self.answers,
             calibrated=is_calibrated,

@@ -1,11 +1,10 @@
 """The rule that turns scores into a verdict, and its sentence."""
 
 from stethos.data.wording import counted
+from stethos.reports.blocks import percent
 from stethos.reports.result import Verdict
 from stethos.stats.estimate import Estimate
-
-LEVEL = 0.05
-STRONG_AUROC = 0.75  # with no finding, an interval that reaches this has not ruled out a strong one
+from stethos.stats.levels import LEVEL, STRONG_AUROC
 
 
 def unlabelled_verdict(flagged: int, scored: int, calibrated: bool, doubts_all: bool) -> Verdict:
@@ -31,7 +30,7 @@ def labelled_verdict(
     rate: Estimate, auroc: dict[str, Estimate], p_value: float, over_length: Estimate | None
 ) -> Verdict:
     """`over_length` is the default risk's AUROC less that of length, taken the way that helps."""
-    made_up = f"{rate.value:.0%} of the answers are made up"
+    made_up = f"{percent(rate.value)} of the answers are made up"
     if "combined" not in auroc or not over_length:
         return Verdict(code="inconclusive", text=f"{made_up}, so there is nothing to tell apart.")
     own, length = auroc["combined"], auroc["length"].value
