@@ -61,7 +61,12 @@ def _by_stage(
     numbers = list(range(1, len(result.stages) + 1))
     own = "" if list(result.stages) == [*map(str, numbers)] else ", ".join(result.stages)
     plot = curves(numbers, lines, x_title="Stage", y_title=_POSITION)
-    return Chart(name, title, plot, reading + (own and f" The stages are {own}."))
+    return Chart(
+        name,
+        title,
+        plot,
+        reading + (own and f" Stages are counted from 1, and their names are {own}."),
+    )
 
 
 def _axis(result: "RecencyResult") -> Iterator[Block]:
