@@ -39,6 +39,10 @@ COMMANDS = {
 _FILLERS = [f" {word}" for word in tiny.WORDS[1:] if f" {word}" not in agreement.NOUNS]
 
 
+def made_up_rows(count):
+    return agreement.rows(count, fillers=_FILLERS)
+
+
 class Jobs:
     """The models, the data and a fitted monitor, in a folder."""
 
@@ -63,7 +67,7 @@ class Jobs:
         paths = {name: self.folder / name for name in ("model", "other", "encoder", "monitor")}
         paths["rows"] = self.folder / f"{rows}.json" if isinstance(rows, int) else rows
         if not paths["rows"].exists():
-            paths["rows"].write_text(json.dumps(agreement.rows(rows, fillers=_FILLERS)))
+            paths["rows"].write_text(json.dumps(made_up_rows(rows)))
         return [word.format(**paths) for word in shlex.split(COMMANDS[study])]
 
     def run(self, study, out, *options):

@@ -52,7 +52,8 @@ FILES = {
     "all.csv": "text label concept=mood",
     "concepts/number.csv": "text label",
     "concepts/mood.csv": "text label=stage",
-    "pairs.csv": "text clean=text confident=text corrupt negated=lie hedged=lie correct wrong",
+    "pairs.csv": "text label clean=text confident=text corrupt negated=lie hedged=lie "
+    "correct wrong",
     "pairs.jsonl": "text label pair topic sentence_good=text sentence_bad=corrupt",
     "questions.csv": "question=text",
     "solved.csv": "question=lie answer=correct",

@@ -74,7 +74,7 @@ def test_the_profile_shows_each_measure_its_own_blind_spots():
     assert found["invertible"].scores["cka_biased"][-1] < 0.5
     kept, packed = (found[name].scores["cka_biased"] for name in ("compression", "superposition"))
     assert kept == sorted(kept)
-    assert kept[-1] == packed[0] == pytest.approx(1)
+    assert (kept[-1], packed[0]) == pytest.approx((1, 1))
     assert packed[-1] < 0.3
 
 
