@@ -1,5 +1,6 @@
 """The `stethos` command: parse, call one function, and print what it returns."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -54,4 +55,6 @@ def run(words: Sequence[str]) -> int:
 def main() -> None:
     # Where the terminal's encoding lacks a character, a finished study still shows its result.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or leaving takes most of a second, to collect torch's and transformers' objects
+    sys.exit(status)
