@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,14 @@ class Rank:
     def leads(self) -> bool:
         """Only one of a job's processes saves and prints the result."""
         return self.number == 0
+
+    def takes(self, work: Any) -> Any:
+        """Marks this process's rows, given an array of their costs.
+
+        Shares are equal stretches, so that rows with a common prefix stay together.
+        """
+        before = (work.cumsum() - work).clip(max=work.sum() - 1)  # a repeat costs nothing
+        return before * self.of // work.sum() == self.number
 
 
 def this_rank() -> Rank:

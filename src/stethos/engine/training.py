@@ -113,8 +113,7 @@ class Tuner:
         batch = batch.take(prefix_order(batch))
         work = batch.lengths - shared_with_previous(batch)
         rank = this_rank()
-        # By each text's last new token, so that a repeat, which adds none, goes with its original.
-        mine = np.flatnonzero((np.cumsum(work) - 1) * rank.of // work.sum() == rank.number)
+        mine = np.flatnonzero(rank.takes(work))
         while True:
             try:
                 loss = self._backward(batch, mine, work[mine], scored, last_only)

@@ -51,11 +51,9 @@ def through_cache(
             yield done
 
     mine, rank = np.flatnonzero(missing), this_rank()
-    # Equal work, in one stretch, so that rows with a common prefix stay together.
     if rank.of > 1 and len(mine):
         rows, work = ordered(mine)
-        before = (np.cumsum(work) - work).clip(max=work.sum() - 1)  # a repeat costs nothing
-        mine = rows[before * rank.of // work.sum() == rank.number]
+        mine = rows[rank.takes(work)]
     yield from found()
     started = time.monotonic()
     yield from computed(mine[missing[mine]])
